@@ -1,0 +1,39 @@
+# Compiler settings for every target, and the function that declares a folder's library.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+# Kernels ask for -O3 themselves; elsewhere it costs build time and gains nothing.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+# Designated initialisers leave out fields on purpose. GCC 12 reports false overlaps and overflows
+# inside std::string and std::vector when it optimises.
+string(APPEND CMAKE_CXX_FLAGS " -Wall -Wextra -Wno-missing-field-initializers")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  string(APPEND CMAKE_CXX_FLAGS " -Wno-restrict -Wno-stringop-overflow -Wno-maybe-uninitialized")
+endif()
+if(HEADGATE_WERROR)
+  string(APPEND CMAKE_CXX_FLAGS " -Werror")
+endif()
+if(HEADGATE_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -D_GLIBCXX_ASSERTIONS")
+  string(APPEND CMAKE_CXX_FLAGS " -fsanitize=${HEADGATE_SANITIZE} -fno-sanitize-recover=all")
+endif()
+
+include_directories(${PROJECT_SOURCE_DIR})
+
+# headgate_library(NAME SOURCES files... [USES libraries...]) declares headgate_NAME.
+function(headgate_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES" ${ARGN})
+  add_library(headgate_${name} STATIC ${ARG_SOURCES})
+  target_link_libraries(headgate_${name} PUBLIC ${ARG_USES})
+endfunction()

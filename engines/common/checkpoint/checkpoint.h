@@ -1,0 +1,40 @@
+// A model on disk: its architecture, its weights and its text settings.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <stdexcept>
+#include <vector>
+
+#include "engines/common/model/weights.h"
+#include "engines/protocol/messages.h"
+
+namespace headgate::engine {
+
+// Names the file, and the tensor, type or setting, that is at fault.
+class CheckpointError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Applies to matrices stored as F32, F16 or BF16.
+enum class Quantize : std::uint8_t { none, q8, q4 };
+
+struct GenerationSettings {
+  protocol::TextAssets text;
+  protocol::Sampling default_sampling;
+  std::vector<Token> stop_tokens;
+  int token_count = 0;  // rows of the vocabulary from here on are padding, and never sampled
+};
+
+class Checkpoint : public ModelWeights {
+ public:
+  virtual GenerationSettings generation() const = 0;
+};
+
+// Reads the headers and checks that every tensor is present, whole and of the right shape. Reads no
+// weights, so it is quick. Throws CheckpointError.
+std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& path, Quantize quantize);
+
+}  // namespace headgate::engine

@@ -1,0 +1,99 @@
+#include "engines/common/model/spec.h"
+
+#include <algorithm>
+
+namespace headgate::engine {
+namespace {
+
+// Appends the tensors of one layer.
+struct TensorList {
+  const ModelSpec& spec;
+  std::vector<TensorSpec>& tensors;
+  int layer;
+
+  void add(Role role, int rows, int columns, int stack = 1) {
+    tensors.push_back({{role, layer}, rows, columns, stack});
+  }
+
+  void attention() {
+    const AttentionShape& shape = spec.attention;
+    add(Role::query, shape.query_width(), spec.hidden);
+    add(Role::key, shape.kv_width(), spec.hidden);
+    add(Role::value, shape.kv_width(), spec.hidden);
+    if (spec.qkv_bias) {
+      add(Role::query_bias, 1, shape.query_width());
+      add(Role::key_bias, 1, shape.kv_width());
+      add(Role::value_bias, 1, shape.kv_width());
+    }
+    if (spec.head_norms) {
+      add(Role::query_norm, 1, shape.head_size);
+      add(Role::key_norm, 1, shape.head_size);
+    }
+    add(Role::attention_output, spec.hidden, shape.output_width());
+    if (spec.attention_output_bias) {
+      add(Role::attention_output_bias, 1, spec.hidden);
+    }
+  }
+
+  void delta_net() {
+    const DeltaNetShape& shape = spec.delta_net;
+    add(Role::delta_qkv, shape.channels(), spec.hidden);
+    add(Role::delta_z, shape.value_width(), spec.hidden);
+    add(Role::delta_a, shape.value_heads, spec.hidden);
+    add(Role::delta_b, shape.value_heads, spec.hidden);
+    add(Role::delta_convolution, shape.channels(), shape.taps);
+    add(Role::delta_decay, 1, shape.value_heads);
+    add(Role::delta_time_bias, 1, shape.value_heads);
+    add(Role::delta_norm, 1, shape.value_size);
+    add(Role::delta_output, spec.hidden, shape.value_width());
+  }
+
+  void feed_forward(FeedForward kind) {
+    if (kind != FeedForward::dense) {
+      const ExpertsShape& shape = spec.experts;
+      add(Role::router, shape.count, spec.hidden);
+      add(Role::expert_gate, shape.width, spec.hidden, shape.count);
+      add(Role::expert_up, shape.width, spec.hidden, shape.count);
+      add(Role::expert_down, spec.hidden, shape.width, shape.count);
+    }
+    if (kind == FeedForward::experts_and_shared) {
+      add(Role::shared_gate, 1, spec.hidden);
+    }
+    if (kind != FeedForward::experts) {
+      add(Role::gate, spec.dense_width, spec.hidden);
+      add(Role::up, spec.dense_width, spec.hidden);
+      add(Role::down, spec.hidden, spec.dense_width);
+    }
+  }
+};
+
+}  // namespace
+
+int ModelSpec::count(Mixer mixer) const {
+  return static_cast<int>(std::ranges::count(layers, mixer, &LayerSpec::mixer));
+}
+
+std::vector<TensorSpec> tensors_of(const ModelSpec& spec) {
+  std::vector<TensorSpec> tensors;
+  TensorList outside{spec, tensors, -1};
+  outside.add(Role::embedding, spec.vocabulary, spec.hidden);
+  int index = 0;
+  for (const LayerSpec& layer : spec.layers) {
+    TensorList list{spec, tensors, index++};
+    list.add(Role::mixer_norm, 1, spec.hidden);
+    if (layer.mixer == Mixer::attention) {
+      list.attention();
+    } else {
+      list.delta_net();
+    }
+    list.add(Role::feed_forward_norm, 1, spec.hidden);
+    list.feed_forward(layer.feed_forward);
+  }
+  outside.add(Role::final_norm, 1, spec.hidden);
+  if (!spec.tied_output) {
+    outside.add(Role::output, spec.vocabulary, spec.hidden);
+  }
+  return tensors;
+}
+
+}  // namespace headgate::engine

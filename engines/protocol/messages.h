@@ -1,0 +1,143 @@
+// What the gateway and an engine say to each other: tokens in, tokens out.
+//
+// An engine opens with Hello, or with Failure if it cannot start. It answers each Generate with
+// one Started and then Outputs, of which the last has a `finish`; or with a Failure. After a
+// Cancel it says no more about that request.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace headgate {
+
+using Token = std::int32_t;
+
+// Sets a request's latency targets and its priority, in the router and inside the engines.
+enum class RequestClass : std::uint8_t { chat, agent };
+
+}  // namespace headgate
+
+namespace headgate::protocol {
+
+inline constexpr std::uint32_t version = 1;
+inline constexpr int max_top_logprobs = 20;
+
+using RequestId = std::uint64_t;
+
+struct TokenBias {
+  Token token = 0;
+  float bias = 0;
+  bool operator==(const TokenBias&) const = default;
+};
+
+// Applied in this order: penalties and bias, temperature, top_k, top_p, min_p. The draw depends
+// only on the seed and the token's position, so a request can continue on another engine.
+struct Sampling {
+  float temperature = 1;  // 0 is greedy
+  float top_p = 1;
+  std::int32_t top_k = 0;  // 0 keeps all
+  float min_p = 0;
+  float presence_penalty = 0;    // counts output tokens
+  float frequency_penalty = 0;   // counts output tokens
+  float repetition_penalty = 1;  // counts prompt and output tokens
+  std::uint64_t seed = 0;
+  std::vector<TokenBias> logit_bias;
+  bool operator==(const Sampling&) const = default;
+};
+
+// All that turns text into this model's tokens and back, as the checkpoint gives it.
+struct TextAssets {
+  std::string tokenizer_json;                       // in the format of tokenizer.json
+  std::string chat_template;                        // Jinja; empty for a base model
+  std::map<std::string, std::string> named_tokens;  // bos_token, eos_token...: template variables
+  bool operator==(const TextAssets&) const = default;
+};
+
+// Gateway to engine.
+
+struct Generate {
+  RequestId id = 0;
+  std::vector<Token> prompt;
+  std::int32_t max_tokens = 0;  // the engine also stops at its context length
+  Sampling sampling;
+  std::optional<std::int32_t> top_logprobs;  // set, even to 0, to get log-probabilities
+  bool ignore_eos = false;
+  RequestClass request_class = RequestClass::chat;
+  std::uint64_t cache_salt = 0;           // requests share cached prefixes only under the same salt
+  std::vector<std::int32_t> save_points;  // prompt lengths at which later turns may branch
+  bool operator==(const Generate&) const = default;
+};
+
+struct Cancel {
+  RequestId id = 0;
+  bool operator==(const Cancel&) const = default;
+};
+
+using GatewayMessage = std::variant<Generate, Cancel>;
+
+// Engine to gateway.
+
+struct Hello {
+  std::string device;        // for people: "CPU, 8 threads, AVX2"
+  std::int32_t context = 0;  // most tokens of one request, prompt and output together
+  std::int32_t max_concurrency = 0;
+  std::int32_t cache_tokens = 0;  // most tokens of all running and cached requests together
+  std::int32_t vocabulary = 0;    // valid tokens are below this
+  float prefill_rate = 0;         // tokens a second, measured at start on a short prompt
+  float decode_rate = 0;          // the same, for one stream
+  Sampling default_sampling;      // the checkpoint's own
+  TextAssets text;
+  bool operator==(const Hello&) const = default;
+};
+
+struct Started {
+  RequestId id = 0;
+  std::int32_t cached_tokens = 0;
+  bool operator==(const Started&) const = default;
+};
+
+struct TokenLogprob {
+  Token token = 0;
+  float logprob = 0;
+  bool operator==(const TokenLogprob&) const = default;
+};
+
+// From the model's own distribution, before penalties, bias and temperature.
+struct Logprobs {
+  float chosen = 0;
+  std::vector<TokenLogprob> top;  // most likely first
+  bool operator==(const Logprobs&) const = default;
+};
+
+// With `stop`, the last token is the model's end-of-turn token, which counts but is not text.
+enum class Finish : std::uint8_t { stop, length };
+
+struct Output {
+  RequestId id = 0;
+  std::vector<Token> tokens;
+  std::vector<Logprobs> logprobs;  // one for each token, if they were asked for
+  std::optional<Finish> finish;
+  bool operator==(const Output&) const = default;
+};
+
+// Sent whenever it changes.
+struct Load {
+  std::int32_t running = 0;
+  std::int32_t waiting = 0;
+  std::int64_t prefill_tokens = 0;  // of running and waiting requests, still to compute
+  bool operator==(const Load&) const = default;
+};
+
+struct Failure {
+  std::optional<RequestId> id;  // without one, the engine itself failed and is about to exit
+  std::string message;
+  bool operator==(const Failure&) const = default;
+};
+
+using EngineMessage = std::variant<Hello, Started, Output, Load, Failure>;
+
+}  // namespace headgate::protocol

@@ -1,0 +1,29 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# The tests that carry the label `sanitize`, which CI builds a second time with sanitizers.
+add_custom_target(sanitize_tests)
+
+# headgate_test(NAME SOURCES files... USES libraries... [LABELS labels...]) declares NAME_test.
+function(headgate_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES;LABELS" ${ARGN})
+  add_executable(${name}_test ${ARG_SOURCES})
+  target_link_libraries(${name}_test PRIVATE ${ARG_USES} GTest::gmock_main rapidcheck)
+  if(NOT HEADGATE_SANITIZE)
+    # Test bodies take far longer to optimise than to run.
+    target_compile_options(${name}_test PRIVATE -O0)
+  endif()
+  add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES LABELS "${ARG_LABELS}" ENVIRONMENT RC_PARAMS=seed=1
+                                          TIMEOUT 900)
+  if(sanitize IN_LIST ARG_LABELS)
+    add_dependencies(sanitize_tests ${name}_test)
+  endif()
+endfunction()
+
+# tests/ mirrors the source tree; each folder's tests.cmake declares its own tests.
+file(GLOB_RECURSE test_lists CONFIGURE_DEPENDS tests.cmake)
+foreach(test_list ${test_lists})
+  get_filename_component(here ${test_list} DIRECTORY)
+  include(${test_list})
+endforeach()
