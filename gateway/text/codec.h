@@ -1,0 +1,66 @@
+// One model's way from a request to tokens, and from tokens to bytes.
+//
+// Tokens equal those of transformers, with one exception: a control token that a client types in
+// a message, a tool or a variable stays text. Every method may be called from any thread.
+#pragma once
+
+#include <boost/json/fwd.hpp>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engines/protocol/messages.h"
+#include "gateway/text/errors.h"
+
+namespace headgate::text {
+
+// The arguments of transformers' apply_chat_template. A tool call's `arguments` is an object.
+struct Chat {
+  const boost::json::array& messages;
+  const boost::json::array* tools = nullptr;
+  const boost::json::object* variables = nullptr;  // enable_thinking, reasoning_effort...
+  bool add_generation_prompt = true;
+};
+
+struct Prompt {
+  std::vector<Token> tokens;
+  std::int32_t messages_end = 0;  // tokens before the generation prompt: a next turn shares these
+};
+
+class Codec {
+ public:
+  // Throws TokenizerError or TemplateError.
+  explicit Codec(const protocol::TextAssets& assets);
+  Codec(Codec&&) noexcept;
+  Codec& operator=(Codec&&) noexcept;
+  ~Codec();
+
+  // False for a base model.
+  bool has_chat_template() const;
+
+  // Both throw TemplateRefusal, TemplateError (also without a template) or InputError.
+  Prompt encode_chat(const Chat& chat) const;
+  std::string render_chat(const Chat& chat) const;
+
+  // A completion's raw prompt: control tokens match, and the tokenizer adds its BOS if it has
+  // one. Throws InputError.
+  std::vector<Token> encode_text(std::string_view text) const;
+
+  // One more than the highest token.
+  std::int32_t vocabulary_size() const;
+
+  // Often not whole characters. Empty for a number that is no token.
+  std::string_view token_bytes(Token token) const;
+
+  // Whether the token is one that an answer's text leaves out, such as <|im_start|>.
+  bool is_special(Token token) const;
+
+ private:
+  struct Parts;
+  std::unique_ptr<const Parts> parts_;
+};
+
+}  // namespace headgate::text
