@@ -1,0 +1,4 @@
+headgate_library(protocol
+  SOURCES channel.cpp codec.cpp worker.cpp
+  USES Boost::headers Threads::Threads
+)
