@@ -1,0 +1,115 @@
+// The configuration as plain structs. What load() returns is valid: names are unique, paths are
+// absolute, keys are read from the environment, and the safe defaults hold. A default Config is
+// valid too. docs/configuration.md describes the file.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <set>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace headgate::config {
+
+using Seconds = std::chrono::duration<double>;
+
+// The message names the cause and the likely fix, after the file and line if there is a file.
+struct Error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+struct Listen {
+  std::string host = "127.0.0.1";  // an IP address, without brackets
+  std::uint16_t port = 8080;       // 0 takes any free port
+  bool operator==(const Listen&) const = default;
+};
+
+enum class EngineType : std::uint8_t { fast_single, tp_general };
+
+struct Engine {
+  std::string name;  // letters, digits and ._- only, so it is safe in a header or a label
+  EngineType type = EngineType::fast_single;
+  std::string model;                 // the name that clients ask for
+  std::string checkpoint;            // a path or a Hugging Face name, for hub::resolve
+  std::vector<std::string> devices;  // exactly one: "cpu" or "cuda:N"
+  std::optional<std::int32_t> context;
+  std::optional<std::int32_t> max_concurrency;
+  std::optional<std::string> quantize;  // "q4" or "q8"
+};
+
+// For a million tokens, in the budget's unit.
+struct Price {
+  double input = 0;
+  double cached_input = 0;
+  double output = 0;
+};
+
+// An OpenAI-compatible provider.
+struct Cloud {
+  std::string name;   // as an engine's, and different from every engine's
+  std::string model;  // the local model that it stands in for; empty for the only one
+  std::string url;    // without a final slash: "https://api.example.com/v1"
+  std::string key;    // empty if the provider needs none
+  std::string upstream_model;
+  Price price;
+  std::int32_t max_output = 8192;                // most tokens of one answer
+  std::optional<std::filesystem::path> ca_file;  // trusted instead of the system's authorities
+};
+
+template <class T>
+struct ByClass {
+  T chat;
+  T agent;
+};
+
+struct Target {
+  Seconds first_token;
+  Seconds per_token;
+};
+
+enum class OverflowCause : std::uint8_t { busy, down };
+
+struct Policy {
+  ByClass<Target> targets{{Seconds(1.5), Seconds(0.033)}, {Seconds(5), Seconds(0.05)}};
+  std::set<OverflowCause> overflow_on{OverflowCause::busy, OverflowCause::down};
+  ByClass<Seconds> overflow_after{Seconds(2), Seconds(60)};
+  std::int32_t max_queue = 256;         // most requests that wait for an engine
+  double daily_budget = 0;              // given whenever there is a cloud
+  std::vector<std::string> keep_local;  // each compiles as a Pattern
+};
+
+struct Key {
+  std::string name;
+  std::string secret;
+  bool cloud = false;
+};
+
+// $XDG_STATE_HOME/headgate, or ~/.local/state/headgate.
+std::filesystem::path default_state_dir();
+
+struct Config {
+  Listen listen;
+  std::filesystem::path state_dir = default_state_dir();
+  std::vector<Engine> engines;  // none leaves them to `headgate serve MODEL`
+  std::vector<Cloud> cloud;     // in order of preference
+  Policy policy;
+  std::vector<Key> keys;
+};
+
+// Reads `file`, or gives the defaults without one. `listen` is the command line's HOST:PORT, which
+// replaces the file's and is held to the same rule: no address but loopback without keys.
+Config load(const std::optional<std::filesystem::path>& file,
+            const std::optional<std::string>& listen = std::nullopt);
+
+// Whether a host name or an IP address, bracketed or not, can only mean this machine.
+bool is_loopback(std::string_view host);
+
+std::string to_string(const Listen& listen);      // "127.0.0.1:8080", "[::1]:8080"
+std::string_view to_string(EngineType type);      // "fast-single", "tp-general"
+std::string_view to_string(OverflowCause cause);  // "busy", "down"
+
+}  // namespace headgate::config

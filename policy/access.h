@@ -1,0 +1,54 @@
+// Who may call. With keys, only those who show one. Without keys the gateway is on loopback, where
+// the danger is a web page in the user's own browser, so other sites and host names are refused.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "config/config.h"
+
+namespace headgate::policy {
+
+// The values of a request's headers; empty where one is absent.
+struct AccessHeaders {
+  std::string_view authorization;
+  std::string_view x_api_key;
+  std::string_view origin;
+  std::string_view host;
+};
+
+struct Caller {
+  std::string name;    // the key's name; empty on a gateway without keys
+  bool cloud = false;  // whether this caller's prompts may leave
+};
+
+struct Denial {
+  int status = 0;         // 401 or 403
+  std::string_view code;  // "invalid_api_key", "foreign_origin" or "foreign_host"
+  std::string_view message;
+};
+
+// Immutable, so any thread may use it.
+class Access {
+ public:
+  explicit Access(const std::vector<config::Key>& keys);
+
+  // For every route but /health. Its time does not depend on how much of a key is right.
+  std::variant<Caller, Denial> admit(const AccessHeaders& headers) const;
+
+ private:
+  struct Entry {
+    std::array<unsigned char, 32> digest;
+    Caller caller;
+  };
+
+  std::optional<Caller> find(std::string_view secret) const;
+
+  std::vector<Entry> entries_;
+};
+
+}  // namespace headgate::policy
