@@ -1,0 +1,88 @@
+#include "engines/common/checkpoint/checkpoint.h"
+
+#include <algorithm>
+#include <array>
+
+#include "engines/common/checkpoint/file.h"
+#include "engines/common/checkpoint/quantize.h"
+#include "engines/common/checkpoint/stored_model.h"
+
+namespace headgate::engine {
+namespace {
+
+namespace fs = std::filesystem;
+
+// These are tiny, and an error in them picks another expert or compounds in the recurrent state.
+constexpr std::array never_quantized = {Role::router, Role::shared_gate, Role::delta_a,
+                                        Role::delta_b};
+
+// 0 leaves the matrix as it is.
+int bits_for(Role role, Quantize quantize) {
+  if (quantize == Quantize::none || std::ranges::count(never_quantized, role) > 0) {
+    return 0;
+  }
+  const bool sensitive = role == Role::embedding || role == Role::output;
+  return quantize == Quantize::q8 || sensitive ? 8 : 4;
+}
+
+class Borrowed final : public WeightSource {
+ public:
+  explicit Borrowed(const WeightSource& source) : WeightSource(source.shape()), source_(source) {}
+
+  float factor() const override { return source_.factor(); }
+  std::span<const std::int32_t> input_order() const override { return source_.input_order(); }
+  void read(int first_row, int count, UnpackedRows& out) const override {
+    source_.read(first_row, count, out);
+  }
+
+ private:
+  const WeightSource& source_;
+};
+
+class OpenCheckpoint final : public Checkpoint {
+ public:
+  OpenCheckpoint(StoredModel model, Quantize quantize)
+      : model_(std::move(model)), quantize_(quantize) {
+    bool all_f32 = quantize == Quantize::none;
+    for (const auto& [id, stack] : model_.matrices) {
+      const Layout& layout = stack.front().source->shape().layout;
+      all_f32 = all_f32 && layout == f32_layout;
+      for (const StoredMatrix& expert : stack) {
+        if (expert.source->shape().layout != layout) {
+          refuse("tensor {} is not quantised like {}, but a layer's experts must be alike",
+                 expert.name, stack.front().name);
+        }
+      }
+    }
+    model_.spec.attention.cache = all_f32 ? CacheType::f32 : CacheType::f16;
+  }
+
+  const ModelSpec& spec() const override { return model_.spec; }
+
+  std::unique_ptr<WeightSource> matrix(const TensorSpec& tensor, int index) const override {
+    const StoredMatrix& stored = model_.matrices.at(tensor.id).at(index);
+    const int bits = bits_for(tensor.id.role, quantize_);
+    if (bits != 0 && stored.source->shape().layout.plain()) {
+      return quantized(*stored.source, bits, stored.name);
+    }
+    return std::make_unique<Borrowed>(*stored.source);
+  }
+
+  std::vector<float> vector(const TensorSpec& tensor) const override {
+    return model_.vectors.at(tensor.id)();
+  }
+
+  GenerationSettings generation() const override { return model_.generation(); }
+
+ private:
+  StoredModel model_;
+  Quantize quantize_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checkpoint> open_checkpoint(const fs::path& path, Quantize quantize) {
+  return std::make_unique<OpenCheckpoint>(open_folder(path), quantize);
+}
+
+}  // namespace headgate::engine

@@ -1,0 +1,28 @@
+// From a checkpoint's settings to a ModelSpec. A setting that changes the arithmetic is honoured or
+// refused by name.
+#pragma once
+
+#include "engines/common/checkpoint/architecture.h"
+#include "engines/common/checkpoint/settings.h"
+#include "engines/common/model/spec.h"
+
+namespace headgate::engine {
+
+inline constexpr int max_context = 1 << 24;  // positions up to here are exact as floats
+inline constexpr int max_vocabulary = 1 << 22;
+
+struct Config {
+  Architecture architecture;
+  ModelSpec spec;
+};
+
+// config.json, in the notation of transformers 4 or 5.
+Config read_config(const Settings& config);
+
+// The part of config.json that describes the language model.
+Settings text_config(const Settings& config);
+
+// GGUF metadata. What only the presence of a tensor can tell is left to the caller.
+Config read_gguf_config(const Settings& metadata);
+
+}  // namespace headgate::engine

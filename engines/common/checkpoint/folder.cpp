@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "engines/common/checkpoint/config.h"
+#include "engines/common/checkpoint/generation.h"
+#include "engines/common/checkpoint/plain.h"
+#include "engines/common/checkpoint/safetensors.h"
+#include "engines/common/checkpoint/stored_model.h"
+
+namespace headgate::engine {
+namespace {
+
+constexpr auto model_prefixes =
+    std::to_array<std::string_view>({"model.language_model.", "language_model.model.", "model."});
+
+// Parts that text generation does not run.
+constexpr auto unused_prefixes =
+    std::to_array<std::string_view>({"mtp.", "model.mtp.", "model.visual.", "visual."});
+
+// A table that the settings determine, and calibration for rounding activations and cached keys
+// and values, which we keep more precisely.
+constexpr auto unused_suffixes = std::to_array<std::string_view>(
+    {".rotary_emb.inv_freq", ".input_scale", ".input_zero_point", ".input_global_scale",
+     ".activation_scale", ".output_scale", ".q_scale", ".k_scale", ".v_scale", ".kv_scale",
+     ".k_zero_point", ".v_zero_point"});
+
+bool is_unused(std::string_view name) {
+  return std::ranges::any_of(unused_prefixes,
+                             [&](auto start) { return name.starts_with(start); }) ||
+         std::ranges::any_of(unused_suffixes, [&](auto end) { return name.ends_with(end); });
+}
+
+// Compares pieces from all over the two: matrices that were trained apart differ in every row.
+bool look_alike(const Tensor& one, const Tensor& other) {
+  if (one.type.name != other.type.name || one.shape != other.shape) {
+    return false;
+  }
+  constexpr std::uint64_t pieces = 64;
+  std::vector<std::uint8_t> first(std::min<std::uint64_t>(one.bytes(), 4096));
+  std::vector<std::uint8_t> second(first.size());
+  for (std::uint64_t piece = 0; piece <= pieces && first == second; ++piece) {
+    const std::uint64_t offset = (one.bytes() - first.size()) * piece / pieces;
+    one.read(offset, first);
+    other.read(offset, second);
+  }
+  return first == second;
+}
+
+class FolderReader {
+ public:
+  FolderReader(const std::filesystem::path& folder, const Settings& settings)
+      : config_(read_config(settings)), index_(index_safetensors(folder)) {
+    settings.allow_only("quantization_config", {});
+    prefix_ = *std::find_if(model_prefixes.begin(), model_prefixes.end() - 1,
+                            [&](auto prefix) { return index_.has_prefix(prefix); });
+  }
+
+  StoredModel read() {
+    untie_if_stored_apart();
+    StoredModel model{config_.spec};
+    for (const TensorSpec& tensor : tensors_of(config_.spec)) {
+      const std::string name = transformers_name(config_.spec, tensor.id, prefix_);
+      if (!tensor.is_matrix()) {
+        model.vectors[tensor.id] = vector(tensor, name);
+        continue;
+      }
+      for (int index = 0; index < tensor.stack; ++index) {
+        model.matrices[tensor.id].push_back(matrix(tensor, name, index));
+      }
+    }
+    index_.refuse_leftovers(is_unused);
+    return model;
+  }
+
+ private:
+  // As in transformers, an output matrix of its own wins over tie_word_embeddings.
+  void untie_if_stored_apart() {
+    if (!config_.spec.tied_output || !index_.has_prefix("lm_head.")) {
+      return;
+    }
+    const Tensor* output = index_.find("lm_head.weight");
+    const Tensor* embedding = index_.find(prefix_ + "embed_tokens.weight");
+    if (output != nullptr && embedding != nullptr && look_alike(*output, *embedding)) {
+      index_.take(output->name);
+    } else {
+      config_.spec.tied_output = false;
+    }
+  }
+
+  std::function<std::vector<float>()> vector(const TensorSpec& spec, const std::string& name) {
+    const Tensor tensor = index_.take(name).shaped({spec.rows, spec.columns});
+    plain_layout(tensor);
+    return [tensor, transform = transformers_transform(config_.architecture, spec.id.role)] {
+      std::vector<float> values = read_floats(tensor);
+      for (float& value : values) {
+        if (transform != Transform::none) {
+          value = transform == Transform::add_one ? 1 + value : -std::exp(value);
+        }
+      }
+      return values;
+    };
+  }
+
+  StoredMatrix matrix(const TensorSpec& spec, std::string module, int index) {
+    if (const std::size_t number = module.find("{}"); number != std::string::npos) {
+      const std::string experts = module.substr(0, number);
+      if (!index_.has_prefix(experts + "0.")) {
+        return stacked_expert(spec, experts, index);
+      }
+      module.replace(number, 2, std::to_string(index));
+    }
+    return {module,
+            plain_matrix(index_.take(module + ".weight").shaped({spec.rows, spec.columns}))};
+  }
+
+  // One tensor holds each expert's gate rows and then its up rows; another holds the down rows.
+  StoredMatrix stacked_expert(const TensorSpec& spec, const std::string& experts, int index) {
+    const bool down = spec.id.role == Role::expert_down;
+    const std::int64_t rows = down ? spec.rows : 2 * spec.rows;
+    const Tensor stack = index_.take(experts + (down ? "down_proj" : "gate_up_proj"))
+                             .shaped({spec.stack, rows, spec.columns});
+    const std::int64_t first = index * rows + (spec.id.role == Role::expert_up ? spec.rows : 0);
+    return {stack.name, plain_matrix(stack.rows(first, spec.rows))};
+  }
+
+  Config config_;
+  TensorIndex index_;
+  std::string prefix_;
+};
+
+}  // namespace
+
+StoredModel open_folder(const std::filesystem::path& folder) {
+  const Settings settings = Settings::read(folder / "config.json");
+  StoredModel model = FolderReader(folder, settings).read();
+  model.generation = [folder, settings, vocabulary = model.spec.vocabulary] {
+    return read_generation(folder, settings, vocabulary);
+  };
+  return model;
+}
+
+}  // namespace headgate::engine

@@ -1,0 +1,69 @@
+#include "engines/common/checkpoint/plain.h"
+
+#include <cstring>
+
+#include "engines/common/checkpoint/vectorized.h"
+#include "engines/common/weights/numbers.h"
+
+namespace headgate::engine {
+namespace {
+
+class PlainMatrix final : public WeightSource {
+ public:
+  explicit PlainMatrix(const Tensor& tensor)
+      : WeightSource({static_cast<int>(tensor.shape[0]), static_cast<int>(tensor.shape[1]),
+                      plain_layout(tensor)}),
+        tensor_(tensor) {}
+
+  void read(int first_row, int count, UnpackedRows& out) const override {
+    out.resize(shape().layout, count, shape().columns);
+    tensor_.read(first_row * tensor_.row_bytes(), out.codes);
+  }
+
+ private:
+  Tensor tensor_;
+};
+
+template <float (*convert)(std::uint16_t)>
+HEADGATE_VECTORIZED void widen_halves(const std::uint8_t* in, float* out, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    std::uint16_t bits = 0;
+    std::memcpy(&bits, in + 2 * i, 2);
+    out[i] = convert(bits);
+  }
+}
+
+}  // namespace
+
+Layout plain_layout(const Tensor& tensor) {
+  const std::string_view type = tensor.typed({"F32", "F16", "BF16"}).type.name;
+  if (type == "F32") {
+    return f32_layout;
+  }
+  return type == "F16" ? f16_layout : bf16_layout;
+}
+
+std::unique_ptr<WeightSource> plain_matrix(const Tensor& tensor) {
+  return std::make_unique<PlainMatrix>(tensor);
+}
+
+std::vector<float> read_floats(const Tensor& tensor) {
+  const Layout layout = plain_layout(tensor);
+  std::vector<std::uint8_t> bytes(tensor.bytes());
+  tensor.read(0, bytes);
+  std::vector<float> values(bytes.size() / layout.code_bytes());
+  widen(layout.codes, bytes.data(), values);
+  return values;
+}
+
+void widen(Codes type, const std::uint8_t* in, std::span<float> out) {
+  if (type == Codes::f16) {
+    widen_halves<from_f16>(in, out.data(), out.size());
+  } else if (type == Codes::bf16) {
+    widen_halves<from_bf16>(in, out.data(), out.size());
+  } else {
+    std::memcpy(out.data(), in, out.size_bytes());
+  }
+}
+
+}  // namespace headgate::engine

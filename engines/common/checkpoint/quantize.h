@@ -1,0 +1,15 @@
+// Quantisation at load, to symmetric_layout(bits). It rounds to nearest and needs no calibration.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "engines/common/weights/source.h"
+
+namespace headgate::engine {
+
+// `plain` has a plain layout and outlives the result; `bits` is 4 or 8. Reading throws if a weight
+// is not finite, and calls the matrix `name`.
+std::unique_ptr<WeightSource> quantized(const WeightSource& plain, int bits, std::string name);
+
+}  // namespace headgate::engine

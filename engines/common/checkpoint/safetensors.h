@@ -1,0 +1,13 @@
+// The safetensors container: a JSON header, then the tensors' bytes.
+#pragma once
+
+#include <filesystem>
+
+#include "engines/common/checkpoint/tensor.h"
+
+namespace headgate::engine {
+
+// The tensors of model.safetensors, or else of the shards that model.safetensors.index.json lists.
+TensorIndex index_safetensors(const std::filesystem::path& folder);
+
+}  // namespace headgate::engine

@@ -1,0 +1,105 @@
+#include "engines/common/checkpoint/tensor.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace headgate::engine {
+namespace {
+
+constexpr std::int64_t max_elements = std::int64_t{1} << 48;
+
+Shape squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+}  // namespace
+
+std::uint64_t Tensor::bytes() const {
+  std::int64_t elements = 1;
+  for (const std::int64_t size : shape) {
+    if (size < 0 || __builtin_mul_overflow(elements, size, &elements) || elements > max_elements) {
+      reject(fmt::format("has the impossible shape [{}]", fmt::join(shape, ", ")));
+    }
+  }
+  if ((shape.empty() ? 1 : shape.back()) % type.block != 0) {
+    reject(fmt::format("has rows that are not whole {} blocks of {}", type.name, type.block));
+  }
+  return elements / type.block * type.bytes;
+}
+
+Tensor Tensor::rows(std::int64_t first, std::int64_t count) const {
+  return {name, type, {count, shape.back()}, file, offset + first * row_bytes()};
+}
+
+bool Tensor::has_shape(const Shape& wanted) const {
+  return squeezed(shape) == squeezed(wanted);
+}
+
+Tensor Tensor::shaped(const Shape& wanted) const {
+  if (!has_shape(wanted) || wanted.back() % type.block != 0) {
+    reject(fmt::format("has the shape [{}], but the model's settings call for [{}]",
+                       fmt::join(shape, ", "), fmt::join(wanted, ", ")));
+  }
+  return {name, type, wanted, file, offset};
+}
+
+const Tensor& Tensor::typed(std::initializer_list<std::string_view> names) const {
+  if (std::ranges::count(names, type.name) == 0) {
+    reject(fmt::format("has the type {}, but {} is needed", type.name, fmt::join(names, " or ")));
+  }
+  return *this;
+}
+
+void Tensor::reject(std::string_view problem) const {
+  refuse("{}: tensor {} {}", file->name(), name, problem);
+}
+
+void TensorIndex::add(std::vector<Tensor> tensors) {
+  std::ranges::sort(tensors, {}, &Tensor::offset);
+  std::uint64_t end = 0;
+  for (const Tensor& tensor : tensors) {
+    const std::uint64_t size = tensor.file->size();
+    const std::uint64_t bytes = tensor.bytes();
+    if (tensor.offset > size || bytes > size - tensor.offset) {
+      tensor.reject(fmt::format("takes {} bytes from byte {}, but the file has {}: it is truncated",
+                                bytes, tensor.offset, size));
+    }
+    if (bytes > 0 && std::exchange(end, tensor.offset + bytes) > tensor.offset) {
+      tensor.reject("overlaps the tensor before it");
+    }
+    if (!entries_.try_emplace(tensor.name, Entry{tensor}).second) {
+      tensor.reject("appears twice");
+    }
+  }
+}
+
+const Tensor* TensorIndex::find(std::string_view name) const {
+  const auto entry = entries_.find(name);
+  return entry != entries_.end() ? &entry->second.tensor : nullptr;
+}
+
+bool TensorIndex::has_prefix(std::string_view prefix) const {
+  const auto entry = entries_.lower_bound(prefix);
+  return entry != entries_.end() && entry->first.starts_with(prefix);
+}
+
+const Tensor& TensorIndex::take(std::string_view name) {
+  const auto entry = entries_.find(name);
+  if (entry == entries_.end()) {
+    refuse("{}: tensor {} is missing", location_, name);
+  }
+  entry->second.taken = true;
+  return entry->second.tensor;
+}
+
+void TensorIndex::refuse_leftovers(const std::function<bool(std::string_view)>& harmless) const {
+  for (const auto& [name, entry] : entries_) {
+    if (!entry.taken && !harmless(name)) {
+      entry.tensor.reject("has no place in the model that the settings describe");
+    }
+  }
+}
+
+}  // namespace headgate::engine
