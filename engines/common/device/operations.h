@@ -19,6 +19,10 @@ namespace headgate::engine {
 // Tokens in one page of the key and value cache.
 inline constexpr int page_tokens = 32;
 
+constexpr int pages_for(int tokens) {
+  return (tokens + page_tokens - 1) / page_tokens;
+}
+
 // Bytes of one page in one layer. How they are arranged is the device's own affair.
 constexpr std::size_t page_bytes(const AttentionShape& shape) {
   const std::size_t element = shape.cache == CacheType::f16 ? 2 : 4;

@@ -1,6 +1,7 @@
 #include "engines/common/model/spec.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace headgate::engine {
 namespace {
@@ -71,6 +72,14 @@ struct TensorList {
 
 int ModelSpec::count(Mixer mixer) const {
   return static_cast<int>(std::ranges::count(layers, mixer, &LayerSpec::mixer));
+}
+
+std::vector<float> rope_frequencies(int rotary_size, double theta) {
+  std::vector<float> frequencies(rotary_size / 2);
+  for (std::size_t i = 0; i < frequencies.size(); ++i) {
+    frequencies[i] = static_cast<float>(std::pow(theta, -2.0 * i / rotary_size));
+  }
+  return frequencies;
 }
 
 std::vector<TensorSpec> tensors_of(const ModelSpec& spec) {

@@ -85,6 +85,9 @@ struct ModelSpec {
   int count(Mixer mixer) const;
 };
 
+// Unscaled RoPE frequencies: theta^(−2i / rotary_size).
+std::vector<float> rope_frequencies(int rotary_size, double theta);
+
 // What a tensor is for. Values are as the forward pass uses them: a norm's weight is its whole
 // multiplier, and delta_decay is −exp(A_log).
 enum class Role : std::uint8_t {

@@ -1,0 +1,49 @@
+// Comparisons of one operation, on seeded random data, between a device and the reference. The
+// start-up self-test and every device's tests are made of these.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engines/common/device/device.h"
+
+namespace headgate::engine {
+
+struct Check {
+  std::string name;
+  float tolerance = 0;
+  // Replaces the device's reservation. Returns all that the operation wrote, and the memory just
+  // past it.
+  std::function<std::vector<float>(Device&)> run;
+};
+
+// The largest |got − expected| ÷ (|expected| + rms of all expected). Infinite if any is not finite.
+float measure_error(const Check& check, Device& device);
+
+struct ProductCase {
+  MatrixShape shape;
+  int tokens = 1;
+  bool reorder_input = false;
+};
+
+Check embed_check(const MatrixShape& shape);  // gather too
+// A plain product; and a normed one with a bias, added to its output, beside a second matrix.
+Check linear_check(const ProductCase& product, const Layout& second);
+Check swiglu_check(const ProductCase& product, const Layout& up);
+// `product.shape` is that of an expert's gate.
+Check experts_check(const ProductCase& product, const ExpertsShape& shape);
+
+// steps[i][s] is how many tokens sequence s adds in step i, which may be none.
+using Steps = std::vector<std::vector<int>>;
+
+// The last sequence starts after `past` tokens of filler, which makes a long context cheap.
+Check attention_check(const AttentionShape& shape, bool head_norms, const Steps& steps, int past);
+Check delta_net_check(const DeltaNetShape& shape, const Steps& steps);
+
+// One draw for each of `rounds` × a table of settings.
+Check sample_check(int token_count, int rounds);
+
+std::string describe(const Layout& layout);
+
+}  // namespace headgate::engine

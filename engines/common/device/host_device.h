@@ -1,0 +1,38 @@
+// What the devices that compute in host memory have in common: that memory, and the current batch.
+#pragma once
+
+#include <vector>
+
+#include "engines/common/device/device.h"
+
+namespace headgate::engine {
+
+// Zeroed and aligned to 64 bytes. A large block uses huge pages, and takes memory only as it is
+// touched.
+Buffer allocate_host(std::size_t bytes);
+
+// What this process may still take, within the machine's memory and its control group's limit.
+std::size_t free_host_bytes();
+
+class HostDevice : public Device {
+ public:
+  std::size_t free_bytes() const override { return free_host_bytes(); }
+  Buffer allocate(std::size_t bytes) override { return allocate_host(bytes); }
+  void upload(void* to, std::span<const std::byte> from) override;
+  void download(std::span<std::byte> to, const void* from) override;
+  void copy(void* to, const void* from, std::size_t bytes) override;
+  void begin_step(const Batch& batch) override;
+  void gather(const float* input, int width, float* output) override;
+
+ protected:
+  const Batch& batch() const { return batch_; }
+
+ private:
+  Batch batch_;  // views the vectors below
+  std::vector<Token> tokens_;
+  std::vector<SequenceStep> sequences_;
+  std::vector<std::int32_t> pages_;
+  std::vector<std::int32_t> output_rows_;
+};
+
+}  // namespace headgate::engine

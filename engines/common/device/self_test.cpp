@@ -1,0 +1,90 @@
+#include "engines/common/device/self_test.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "engines/common/device/checks.h"
+
+namespace headgate::engine {
+namespace {
+
+// Decode, a small batch and prefill each have their own kernels.
+constexpr std::array token_counts = {1, 12, 70};
+
+// Enough rows, columns, heads and experts to cross every tile's edge, and few enough that the
+// reference is quick.
+constexpr int most_rows = 136;
+constexpr int most_columns = 2304;
+constexpr int most_expert_columns = 512;
+constexpr int most_key_heads = 2;
+constexpr int most_experts = 8;
+constexpr int most_tokens = 5000;
+
+void add_products(const ModelWeights& weights, const TensorSpec& tensor,
+                  std::vector<Check>& checks) {
+  const auto source = weights.matrix(tensor, 0);
+  const Layout& layout = source->shape().layout;
+  const bool reordered = !source->input_order().empty();
+  const MatrixShape shape{most_rows, std::min(weights.spec().hidden, most_columns), layout};
+  const Role role = tensor.id.role;
+  if (role == Role::embedding) {
+    checks.push_back(embed_check(shape));
+  }
+  for (const int tokens : token_counts) {
+    if (role == Role::gate || role == Role::up) {
+      checks.push_back(swiglu_check({shape, tokens, reordered}, layout));
+    } else if (tensor.stack > 1) {
+      const ExpertsShape experts{most_experts, 2, 64, weights.spec().experts.normalize};
+      const MatrixShape gate{experts.width, std::min(shape.columns, most_expert_columns), layout};
+      checks.push_back(experts_check({gate, tokens, reordered}, experts));
+    } else {
+      checks.push_back(linear_check({shape, tokens, reordered}, layout));
+    }
+  }
+}
+
+void add_mixers(const ModelSpec& spec, std::vector<Check>& checks) {
+  const Steps steps = {{70, 3}, {1, 1}};
+  if (spec.count(Mixer::attention) > 0) {
+    AttentionShape shape = spec.attention;
+    shape.kv_heads = std::min(shape.kv_heads, most_key_heads);
+    shape.heads = shape.heads / spec.attention.kv_heads * shape.kv_heads;
+    checks.push_back(attention_check(shape, spec.head_norms, steps, 1100));
+  }
+  if (spec.count(Mixer::delta_net) > 0) {
+    DeltaNetShape shape = spec.delta_net;
+    shape.key_heads = std::min(shape.key_heads, most_key_heads);
+    shape.value_heads = shape.value_heads / spec.delta_net.key_heads * shape.key_heads;
+    checks.push_back(delta_net_check(shape, steps));
+  }
+}
+
+}  // namespace
+
+void self_test(Device& device, const ModelWeights& weights) {
+  std::vector<Check> checks = {sample_check(std::min(weights.spec().vocabulary, most_tokens), 1)};
+  add_mixers(weights.spec(), checks);
+  for (const TensorSpec& tensor : tensors_of(weights.spec())) {
+    if (tensor.is_matrix()) {
+      add_products(weights, tensor, checks);
+    }
+  }
+  std::ranges::sort(checks, {}, &Check::name);
+  const auto repeats = std::ranges::unique(checks, {}, &Check::name);
+  checks.erase(repeats.begin(), repeats.end());
+
+  for (const Check& check : checks) {
+    const float error = measure_error(check, device);
+    if (error > check.tolerance) {
+      throw std::runtime_error(fmt::format(
+          "self-test failed on {}: {} differs from the reference by {:.3g}, where {:.3g} is "
+          "allowed. This device would give wrong text. Check it for faults and overclocking; if "
+          "it is sound, please report this message",
+          device.description(), check.name, error, check.tolerance));
+    }
+  }
+}
+
+}  // namespace headgate::engine

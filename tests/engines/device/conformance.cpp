@@ -1,0 +1,115 @@
+#include "tests/engines/device/conformance.h"
+
+#include <random>
+
+#include "engines/common/device/reference.h"
+#include "engines/common/device/self_test.h"
+#include "engines/common/model/random.h"
+#include "tests/engines/device/tiny_models.h"
+
+namespace headgate::engine {
+
+void Conformance::SetUp() {
+  device_ = GetParam().open();
+  if (!device_) {
+    GTEST_SKIP() << "this machine cannot run " << GetParam().name;
+  }
+}
+
+void Conformance::expect_passes(const Check& check) {
+  EXPECT_LE(measure_error(check, *device_), check.tolerance) << check.name;
+}
+
+namespace {
+
+TEST_P(Conformance, EmbedsFromEveryLayout) {
+  for (const Layout& layout : every_layout()) {
+    expect_passes(embed_check({75, 1096, layout}));
+  }
+}
+
+TEST_P(Conformance, MultipliesEveryLayout) {
+  for (const Layout& layout : every_layout()) {
+    expect_passes(linear_check({{70, 1096, layout}, 1}, layout));
+    expect_passes(linear_check({{33, 296, layout}, 3}, layout));
+    expect_passes(linear_check({{19, 552, layout}, 37}, layout));
+  }
+}
+
+TEST_P(Conformance, MultipliesMixedLayoutsOfRandomShapes) {
+  std::mt19937 random(1);
+  const auto layouts = every_layout();
+  const auto up_to = [&](int most) { return 1 + static_cast<int>(random() % most); };
+  for (int round = 0; round < 24; ++round) {
+    const MatrixShape shape{up_to(150), 16 + up_to(300), layouts[random() % layouts.size()]};
+    const Layout& other = layouts[random() % layouts.size()];
+    const ProductCase product{shape, up_to(round % 4 == 0 ? 140 : 12), round % 3 == 0};
+    expect_passes(round % 2 == 0 ? linear_check(product, other) : swiglu_check(product, other));
+  }
+}
+
+TEST_P(Conformance, MultipliesLongPromptsAndWideRows) {
+  for (const Layout& layout : {bf16_layout, symmetric_layout(4)}) {
+    expect_passes(swiglu_check({{40, 64, layout}, 300}, layout));
+    expect_passes(linear_check({{17, 4096, layout}, 9}, layout));
+  }
+}
+
+TEST_P(Conformance, RoutesToExperts) {
+  const ExpertsShape few{.count = 5, .active = 2, .width = 40, .normalize = true};
+  const ExpertsShape many{.count = 70, .active = 8, .width = 32};
+  for (const int tokens : {1, 45}) {
+    expect_passes(experts_check({{few.width, 72, f32_layout}, tokens}, few));
+    expect_passes(experts_check({{few.width, 72, symmetric_layout(4)}, tokens, true}, few));
+    expect_passes(experts_check({{few.width, 72, every_layout().back()}, tokens}, few));
+  }
+  expect_passes(experts_check({{many.width, 64, bf16_layout}, 6}, many));
+}
+
+TEST_P(Conformance, AttendsOverPages) {
+  const Steps steps = {{37, 1, 5}, {1, 1, 1}, {26, 0, 70}, {1, 33, 2}};
+  expect_passes(attention_check({9, 3, 64, 64}, false, steps, 0));
+  expect_passes(attention_check({2, 2, 32, 32, false, CacheType::f32}, false, steps, 0));
+  expect_passes(attention_check({7, 1, 96, 96}, true, steps, 0));
+  expect_passes(attention_check({4, 2, 128, 128}, true, steps, 0));
+  expect_passes(attention_check({6, 1, 256, 64, true}, true, {{34, 2}, {1, 1}}, 0));
+  expect_passes(attention_check({32, 1, 32, 16}, false, {{9, 2}, {1, 1}}, 0));
+}
+
+TEST_P(Conformance, AttendsOverLongContexts) {
+  expect_passes(attention_check({2, 1, 32, 32}, false, {{700}, {1}, {4}}, 0));
+  expect_passes(attention_check({3, 1, 64, 64}, false, {{3, 20}, {1, 1}}, 3000));
+}
+
+TEST_P(Conformance, CarriesRecurrentStateBetweenSteps) {
+  const Steps steps = {{1, 70, 2}, {1, 1, 0}, {133, 2, 17}, {1, 1, 1}};
+  expect_passes(delta_net_check({2, 4, 32, 64, 4}, steps));
+  expect_passes(delta_net_check({2, 6, 64, 32, 2, true}, steps));
+  expect_passes(delta_net_check({1, 2, 128, 128, 4}, {{40}, {1}}));
+}
+
+TEST_P(Conformance, DrawsTheTokensThatSortingWould) {
+  expect_passes(sample_check(7, 2));
+  expect_passes(sample_check(1000, 3));
+  expect_passes(sample_check(20011, 1));
+}
+
+TEST_P(Conformance, RunsWholeModelsInChunksAndTokenByToken) {
+  for (const ModelSpec& spec : {tiny_dense(), tiny_hybrid(), tiny_experts()}) {
+    for (const Layout& layout : {bf16_layout, symmetric_layout(4)}) {
+      const RandomWeights weights(spec, layout, 1);
+      const auto tokens = random_tokens(48, spec.vocabulary, 1);
+      const auto expected = logits_of(*open_reference_device(), weights, tokens, 48, 0);
+      const auto got = logits_of(*device_, weights, tokens, 35, 4);
+      EXPECT_LE(mean_divergence(expected, got, spec.vocabulary), divergence_bound)
+          << spec.architecture << ", " << describe(layout);
+    }
+  }
+}
+
+TEST_P(Conformance, PassesTheSelfTest) {
+  EXPECT_NO_THROW(self_test(*device_, RandomWeights(tiny_experts(), symmetric_layout(8), 1)));
+}
+
+}  // namespace
+}  // namespace headgate::engine
