@@ -161,7 +161,9 @@ Task<std::string> Call::read_all(std::size_t limit) {
   co_return std::exchange(parser.body, {});
 }
 
-Client::Client(std::string_view base_url, Timeouts timeouts) : origin_(std::make_shared<Origin>()) {
+Client::Client(std::string_view base_url, Timeouts timeouts,
+               const std::optional<std::filesystem::path>& authorities)
+    : origin_(std::make_shared<Origin>()) {
   namespace urls = boost::urls;
   const auto url = urls::parse_uri(base_url);
   const bool secure = url && url->scheme_id() == urls::scheme::https;
@@ -182,7 +184,13 @@ Client::Client(std::string_view base_url, Timeouts timeouts) : origin_(std::make
   origin.timeouts = timeouts;
   if (secure) {
     asio::ssl::context& tls = origin.tls.emplace(asio::ssl::context::tls_client);
-    tls.set_default_verify_paths();
+    error_code error;
+    if (!authorities) {
+      tls.set_default_verify_paths();
+    } else if (tls.load_verify_file(authorities->string(), error)) {
+      throw ClientError(fmt::format("cannot read certificates from {}: {}", authorities->string(),
+                                    error.message()));
+    }
     tls.set_verify_mode(asio::ssl::verify_peer);
     SSL_CTX_set_min_proto_version(tls.native_handle(), TLS1_2_VERSION);
   }

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <chrono>
+#include <filesystem>
 #include <memory>
 #include <stdexcept>
 #include <string>
@@ -57,7 +58,9 @@ class Call {
 class Client {
  public:
   // `base_url` is such as https://api.example.com/v1. Throws ClientError if it is no such URL.
-  explicit Client(std::string_view base_url, Timeouts timeouts = {});
+  // `authorities` is a PEM file to trust instead of the system's store.
+  explicit Client(std::string_view base_url, Timeouts timeouts = {},
+                  const std::optional<std::filesystem::path>& authorities = std::nullopt);
 
   // If this throws, nothing of a request has left the machine.
   Task<Call> connect() const;

@@ -1,4 +1,4 @@
-// The coroutine type of all network code, and a way for one coroutine to wake another.
+// The coroutine type of all network code, and the few tools that go with it.
 //
 // Coroutines share one thread, so they need no locks. One that is cancelled, as when its client
 // hangs up, throws from the co_await where it stands, and destructors release what it held.
@@ -13,6 +13,7 @@
 
 #include <chrono>
 #include <exception>
+#include <functional>
 #include <memory>
 
 namespace headgate {
@@ -25,6 +26,9 @@ using Clock = std::chrono::steady_clock;
 
 // Starts a task that nobody awaits. An exception from it leaves io_context::run.
 void spawn(const Executor& executor, Task<> task);
+
+// The same, and returns a function that cancels the task; it does nothing once the task has ended.
+std::function<void()> spawn_cancellable(const Executor& executor, Task<> task);
 
 // Whether this is what a cancelled co_await throws.
 bool is_cancellation(const std::exception& error);
@@ -43,6 +47,22 @@ class Wakeup {
  private:
   struct Timer;
   std::unique_ptr<Timer> timer_;
+};
+
+// Threads for work that would hold up the event loop. One thread does its work in order.
+class ThreadPool {
+ public:
+  explicit ThreadPool(std::size_t threads);
+  ~ThreadPool();  // waits for all work
+
+  // Rethrows what `work` throws. Cancellation waits for it, so it may use the caller's variables.
+  Task<> run(std::function<void()> work);
+
+  void post(std::function<void()> work);
+
+ private:
+  struct Threads;
+  std::unique_ptr<Threads> threads_;
 };
 
 }  // namespace headgate
