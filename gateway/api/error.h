@@ -1,0 +1,23 @@
+// A request's failure, in no API's shape yet.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+namespace headgate::api {
+
+// The message is for the client and may quote its text, so only `code` goes to logs and metrics.
+struct Error : std::runtime_error {
+  Error(int status, std::string code, const std::string& message, std::string param = {})
+      : runtime_error(message), status(status), code(std::move(code)), param(std::move(param)) {}
+
+  int status;
+  std::string code;
+  std::string param;  // the field at fault, such as messages[2].content
+  std::optional<std::chrono::seconds> retry_after;
+};
+
+}  // namespace headgate::api

@@ -1,0 +1,41 @@
+// OpenAI's Chat Completions and Completions APIs, as their OpenAPI description defines them.
+//
+// A field that we do not know is ignored. One that we know and cannot honour is refused by name.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gateway/api/dialect.h"
+
+namespace headgate::api::openai {
+
+inline constexpr std::int32_t max_choices = 128;
+inline constexpr std::size_t max_stops = 16;
+inline constexpr std::size_t max_stop_bytes = 1024;
+inline constexpr std::size_t max_biases = 1024;
+
+Request parse_chat(std::string body);
+Request parse_completion(std::string body);
+
+std::unique_ptr<Encoder> chat_encoder(const Request& request, const std::string& model);
+std::unique_ptr<Encoder> completion_encoder(const Request& request, const std::string& model);
+
+inline constexpr Dialect chat{parse_chat, chat_encoder};
+inline constexpr Dialect completions{parse_completion, completion_encoder};
+
+std::string error_body(const Error& error);
+
+struct Model {
+  std::string name;
+  std::optional<std::int32_t> context;  // unknown until one of its engines has loaded
+};
+
+std::string model_list(const std::vector<Model>& models, std::int64_t created);
+
+// `prefix` and 24 random hexadecimal digits.
+std::string random_id(std::string_view prefix);
+
+}  // namespace headgate::api::openai
