@@ -88,7 +88,7 @@ struct Key {
   bool cloud = false;
 };
 
-// $XDG_STATE_HOME/headgate, or ~/.local/state/headgate.
+// $XDG_STATE_HOME/headgate, ~/.local/state/headgate, or with no home /var/lib/headgate.
 std::filesystem::path default_state_dir();
 
 struct Config {

@@ -1,0 +1,354 @@
+// What each key of the file means, and the rules between keys.
+
+#include <arpa/inet.h>
+#include <boost/url/parse.hpp>
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdlib>
+
+#include "config/config.h"
+#include "config/document.h"
+#include "config/pattern.h"
+
+namespace headgate::config {
+namespace {
+
+namespace fs = std::filesystem;
+using Names = std::set<std::string>;
+
+const Schema schema{
+    {"", {"listen", "state_dir", "engines", "cloud", "policy", "keys"}},
+    {"engines[]",
+     {"name", "type", "model", "checkpoint", "devices", "context", "max_concurrency", "quantize"}},
+    {"cloud[]",
+     {"name", "type", "model", "url", "key_env", "upstream_model", "price", "max_output",
+      "ca_file"}},
+    {"cloud[].price", {"input", "cached_input", "output"}},
+    {"policy", {"targets", "overflow_on", "overflow_after", "max_queue", "budget", "keep_local"}},
+    {"policy.targets", {"chat", "agent"}},
+    {"policy.targets.chat", {"first_token", "per_token"}},
+    {"policy.targets.agent", {"first_token", "per_token"}},
+    {"policy.overflow_after", {"chat", "agent"}},
+    {"policy.budget", {"daily"}},
+    {"keys[]", {"name", "key_env", "cloud"}},
+};
+
+constexpr std::string_view digits = "0123456789";
+constexpr std::string_view listen_form =
+    "expected an IP address and a port, such as 127.0.0.1:8080 or '[::1]:8080'";
+constexpr std::string_view keys_needed =
+    "other machines can reach this address, so it needs keys; list one under `keys` in the "
+    "configuration file, as in `keys: [{name: laptop, key_env: LAPTOP_KEY}]`, or use 127.0.0.1";
+
+// Sets `field` if the mapping has `key`.
+template <class T, class Read>
+void read_into(T& field, const Value& mapping, std::string_view key, Read read) {
+  if (const auto value = mapping.find(key)) {
+    field = std::invoke(read, *value);
+  }
+}
+
+std::vector<Value> list(const Value& mapping, std::string_view key) {
+  const auto value = mapping.find(key);
+  return value ? value->items() : std::vector<Value>();
+}
+
+template <class T>
+T read_enum(const Value& value, std::array<T, 2> options) {
+  return options[value.choice(std::array{to_string(options[0]), to_string(options[1])})];
+}
+
+std::optional<Listen> parse_listen(std::string_view text) {
+  const std::size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos) {
+    return std::nullopt;
+  }
+  const std::string_view host = text.substr(0, colon);
+  const bool v6 = host.starts_with('[') && host.ends_with(']');
+  Listen listen;
+  if (host != "localhost") {
+    listen.host = v6 ? host.substr(1, host.size() - 2) : host;
+  }
+  const char* end = text.data() + text.size();
+  const auto port = std::from_chars(text.data() + colon + 1, end, listen.port);
+  in6_addr address{};
+  const bool valid = port.ec == std::errc() && port.ptr == end &&
+                     inet_pton(v6 ? AF_INET6 : AF_INET, listen.host.c_str(), &address) == 1;
+  return valid ? std::optional(listen) : std::nullopt;
+}
+
+std::string read_name(const Value& item, Names& taken) {
+  const Value value = item.require("name", "first");
+  std::string name = value.text();
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-';
+  };
+  if (name.size() > 64 || !std::ranges::all_of(name, plain)) {
+    value.fail("a name is at most 64 ASCII letters, digits, dots, dashes and underscores");
+  }
+  if (!taken.insert(name).second) {
+    value.fail(fmt::format("the name `{}` is taken; choose another", name));
+  }
+  return name;
+}
+
+// No message repeats anything that may be a key.
+std::string read_secret(const Value& key_env) {
+  const std::string variable = key_env.text();
+  const char* value = std::getenv(variable.c_str());
+  const bool conventional = std::ranges::all_of(
+      variable, [](unsigned char c) { return std::isupper(c) || std::isdigit(c) || c == '_'; });
+  if (value == nullptr && !conventional) {
+    key_env.fail("no such environment variable; give its name, such as MY_KEY, not the key itself");
+  }
+  if (value == nullptr || *value == '\0') {
+    key_env.fail(fmt::format("{0} is not set; run `export {0}=...` first", variable));
+  }
+  std::string secret = value;
+  if (!std::ranges::all_of(secret, [](unsigned char c) { return c > ' ' && c < 0x7f; })) {
+    key_env.fail(fmt::format(
+        "{} holds a space, a line break or a character outside ASCII; remove it", variable));
+  }
+  return secret;
+}
+
+std::string read_checkpoint(const Value& value) {
+  std::string written = value.text();
+  const fs::path path = value.path();
+  std::error_code error;
+  if (fs::exists(path, error)) {
+    return path;
+  }
+  const fs::path name = written.substr(0, written.find_first_of("@:"));
+  const bool hub_name = std::ranges::count(name.native(), '/') == 1 &&
+                        std::isalnum(static_cast<unsigned char>(written[0])) != 0 &&
+                        name.extension() != ".gguf" && !fs::exists(path.parent_path(), error);
+  if (!hub_name) {
+    value.fail(fmt::format("{} does not exist; give a model's path, or its Hugging Face owner/name",
+                           path.string()));
+  }
+  return written;
+}
+
+std::vector<std::string> read_devices(const Value& value) {
+  const std::vector<Value> items = value.items();
+  if (items.size() != 1) {
+    value.fail("an engine runs on exactly one device; give [cpu] or [\"cuda:0\"]");
+  }
+  const std::string device = items[0].text();
+  const bool cuda = device.starts_with("cuda:") && device.size() > 5 && device.size() < 9 &&
+                    device.find_first_not_of(digits, 5) == std::string::npos;
+  if (device != "cpu" && !cuda) {
+    items[0].fail(fmt::format("`{}` is not a device; use cpu, or \"cuda:0\" and up", device));
+  }
+  return {device};
+}
+
+Engine read_engine(const Value& item, Names& names) {
+  static constexpr std::array<std::string_view, 2> quantisations{"q4", "q8"};
+  Engine engine;
+  engine.name = read_name(item, names);
+  engine.type = read_enum<EngineType>(item.require("type", "fast-single"),
+                                      {EngineType::fast_single, EngineType::tp_general});
+  engine.model = item.require("model", "qwen").text();
+  engine.checkpoint = read_checkpoint(item.require("checkpoint", "~/models/qwen"));
+  engine.devices = read_devices(item.require("devices", "[cpu]"));
+  read_into(engine.context, item, "context", &Value::count);
+  read_into(engine.max_concurrency, item, "max_concurrency", &Value::count);
+  if (const auto quantize = item.find("quantize")) {
+    engine.quantize = quantisations[quantize->choice(quantisations)];
+  }
+  return engine;
+}
+
+std::string read_url(const Value& value) {
+  std::string text = value.text();
+  text.erase(text.find_last_not_of('/') + 1);
+  const auto url = boost::urls::parse_uri(text);
+  using boost::urls::scheme;
+  if (!url || (url->scheme_id() != scheme::https && url->scheme_id() != scheme::http) ||
+      url->encoded_host().empty() || (url->has_port() && url->port_number() == 0)) {
+    value.fail("expected a URL such as https://api.example.com/v1");
+  }
+  if (url->has_userinfo() || url->has_query() || url->has_fragment()) {
+    value.fail("a URL holds no user, query or fragment; give a key with `key_env`");
+  }
+  if (url->scheme_id() == scheme::http && !is_loopback(url->host())) {
+    value.fail("http would send prompts and the key unencrypted; use https");
+  }
+  if (text.ends_with("/completions")) {
+    value.fail("give the API's root, without /chat/completions or /completions");
+  }
+  return text;
+}
+
+Price read_price(const Value& value) {
+  Price price;
+  price.input = value.require("input", "1.0").amount();
+  price.output = value.require("output", "2.0").amount();
+  price.cached_input = price.input;
+  read_into(price.cached_input, value, "cached_input", &Value::amount);
+  if (price.cached_input > price.input) {
+    value.fail("`cached_input` is above `input`; are they swapped?");
+  }
+  return price;
+}
+
+fs::path read_ca_file(const Value& value) {
+  fs::path path = value.path();
+  if (access(path.c_str(), R_OK) != 0 || !fs::is_regular_file(path)) {
+    value.fail(fmt::format("{} cannot be read; give a file of PEM certificates", path.string()));
+  }
+  return path;
+}
+
+Cloud read_cloud(const Value& item, Names& names, const Names& models) {
+  Cloud cloud;
+  cloud.name = read_name(item, names);
+  item.require("type", "openai").choice(std::array<std::string_view, 1>{"openai"});
+  if (models.size() > 1 || item.find("model")) {
+    const Value model = item.require("model", models.empty() ? "" : *models.begin());
+    cloud.model = model.text();
+    if (!models.empty() && !models.contains(cloud.model)) {
+      model.fail(
+          fmt::format("no engine serves `{}`; use {}, and give the provider's own name as "
+                      "`upstream_model`",
+                      cloud.model, fmt::join(models, " or ")));
+    }
+  }
+  cloud.url = read_url(item.require("url", "https://api.example.com/v1"));
+  read_into(cloud.key, item, "key_env", read_secret);
+  cloud.upstream_model = item.require("upstream_model", "the-provider's-name").text();
+  cloud.price = read_price(item.require("price", "{input: 1.0, output: 2.0}"));
+  read_into(cloud.max_output, item, "max_output", &Value::count);
+  read_into(cloud.ca_file, item, "ca_file", read_ca_file);
+  return cloud;
+}
+
+void read_target(Target& target, const Value& targets, std::string_view request_class) {
+  if (const auto value = targets.find(request_class)) {
+    read_into(target.first_token, *value, "first_token", &Value::duration);
+    read_into(target.per_token, *value, "per_token", &Value::duration);
+    if (std::min(target.first_token, target.per_token) < Seconds(1e-6)) {
+      value->fail("no engine can meet a target of zero; give a time such as 50ms");
+    }
+  }
+}
+
+std::string read_pattern(const Value& value) {
+  std::string expression = value.text();
+  try {
+    const Pattern compiled(expression);
+  } catch (const Error& error) {
+    value.fail(fmt::format("not a regular expression: {}", error.what()));
+  }
+  return expression;
+}
+
+Policy read_policy(const Value& value) {
+  Policy policy;
+  if (const auto targets = value.find("targets")) {
+    read_target(policy.targets.chat, *targets, "chat");
+    read_target(policy.targets.agent, *targets, "agent");
+  }
+  if (const auto causes = value.find("overflow_on")) {
+    policy.overflow_on.clear();
+    for (const Value& cause : causes->items()) {
+      policy.overflow_on.insert(
+          read_enum<OverflowCause>(cause, {OverflowCause::busy, OverflowCause::down}));
+    }
+  }
+  if (const auto after = value.find("overflow_after")) {
+    read_into(policy.overflow_after.chat, *after, "chat", &Value::duration);
+    read_into(policy.overflow_after.agent, *after, "agent", &Value::duration);
+  }
+  read_into(policy.max_queue, value, "max_queue", &Value::count);
+  if (const auto budget = value.find("budget")) {
+    policy.daily_budget = budget->require("daily", "5.0").amount();
+  }
+  for (const Value& pattern : list(value, "keep_local")) {
+    policy.keep_local.push_back(read_pattern(pattern));
+  }
+  return policy;
+}
+
+std::vector<Key> read_keys(const Value& top) {
+  std::vector<Key> keys;
+  Names names;
+  Names secrets;
+  for (const Value& item : list(top, "keys")) {
+    Key& key = keys.emplace_back();
+    key.name = read_name(item, names);
+    const Value key_env = item.require("key_env", "LAPTOP_KEY");
+    key.secret = read_secret(key_env);
+    if (!secrets.insert(key.secret).second) {
+      key_env.fail("an earlier key has the same value; give each its own");
+    }
+    read_into(key.cloud, item, "cloud", &Value::boolean);
+  }
+  return keys;
+}
+
+fs::path read_state_dir(const Value& value) {
+  fs::path path = value.path();
+  std::error_code error;
+  if (fs::exists(path, error) && !fs::is_directory(path, error)) {
+    value.fail(fmt::format("{} is a file; give a folder", path.string()));
+  }
+  return path;
+}
+
+bool exposed(const Config& config) {
+  return config.keys.empty() && !is_loopback(config.listen.host);
+}
+
+Config read_config(const Value& top, bool listen_replaced) {
+  Config config;
+  read_into(config.state_dir, top, "state_dir", read_state_dir);
+  Names names;
+  Names models;
+  for (const Value& item : list(top, "engines")) {
+    models.insert(config.engines.emplace_back(read_engine(item, names)).model);
+  }
+  read_into(config.policy, top, "policy", read_policy);
+  const auto policy = top.find("policy");
+  const bool has_budget = policy && policy->find("budget");
+  for (const Value& item : list(top, "cloud")) {
+    config.cloud.push_back(read_cloud(item, names, models));
+    if (!has_budget) {
+      item.fail("a cloud needs a budget; add `budget: {daily: 5.0}` under `policy`");
+    }
+  }
+  config.keys = read_keys(top);
+  if (const auto value = top.find("listen")) {
+    const auto listen = parse_listen(value->text());
+    if (!listen) {
+      value->fail(listen_form);
+    }
+    config.listen = *listen;
+    if (!listen_replaced && exposed(config)) {
+      value->fail(keys_needed);
+    }
+  }
+  return config;
+}
+
+}  // namespace
+
+Config load(const std::optional<fs::path>& file, const std::optional<std::string>& listen) {
+  Config config = file ? read_config(Value::read(*file, schema), listen.has_value()) : Config();
+  if (listen) {
+    const auto parsed = parse_listen(*listen);
+    config.listen = parsed.value_or(Listen());
+    if (!parsed || exposed(config)) {
+      throw Error(fmt::format("--listen {}: {}", *listen, parsed ? keys_needed : listen_form));
+    }
+  }
+  return config;
+}
+
+}  // namespace headgate::config
