@@ -1,0 +1,153 @@
+#include "policy/screen.h"
+
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+#include <utf8proc.h>
+
+#include <array>
+#include <charconv>
+
+namespace headgate::policy {
+namespace {
+
+namespace json = boost::json;
+
+// Each opens with a literal, which PCRE2 skips ahead to. docs/policy.md lists them.
+constexpr std::array credentials{
+    R"(-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY)",
+    R"(PuTTY-User-Key-File-[0-9])",
+    R"(AGE-SECRET-KEY-1[A-Z0-9]{58})",
+    R"(A[KS]IA(?<![A-Z0-9]....)[A-Z0-9]{16}(?![A-Z0-9]))",
+    R"(gh[pousr]_[A-Za-z0-9]{36})",
+    R"(github_pat_[A-Za-z0-9_]{40})",
+    R"(glpat-[A-Za-z0-9_-]{20})",
+    R"(sk-(?<![A-Za-z0-9]...)(?=[A-Za-z_-]{0,60}[0-9])[A-Za-z0-9_-]{32})",
+    R"(k_live_(?<=[sr].......)[A-Za-z0-9]{20})",
+    R"(hf_(?<![A-Za-z0-9]...)[A-Za-z0-9]{34})",
+    R"(npm_[A-Za-z0-9]{36})",
+    R"(pypi-AgE[A-Za-z0-9_-]{50})",
+    R"(AIza[A-Za-z0-9_-]{35})",
+    R"(xox[abeprs]-[0-9]{1,20}-[A-Za-z0-9-]{10})",
+    R"(eyJ(?<![A-Za-z0-9_-]...)[A-Za-z0-9_-]{8,}+\.eyJ[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]{16})",
+    // A password in a URL, unless it is a placeholder: $VAR, {var}, <name>, *** or "password".
+    R"(://[^\s/:@]{0,64}+:(?![$<{*]|%s@|(?i:pass(?:word)?)@)[^\s/@"']{3,128}+@[A-Za-z0-9\[])",
+    // A long value with letters and digits, given to a name that says what it is.
+    R"((?i)(?:api[_-]?key|access[_-]?key|secret(?:[_-]?key)?|token|password)["']? {0,8}[:=] {0,8})"
+    R"(["']?(?=[a-z+/_-]{0,40}[0-9])(?=[0-9+/_-]{0,40}[a-z])[a-z0-9+/_-]{20})",
+    R"((?i)authorization["']?: {0,8}["']?(?:bearer|basic) (?=[a-z._+/-]{0,40}[0-9=])[a-z0-9._+/=-]{16})",
+};
+
+// A configured key shorter than this would be found in innocent text.
+constexpr std::size_t min_own_key = 8;
+constexpr std::size_t max_json_depth = 256;
+// Tool arguments are JSON inside a string, and may quote JSON in their turn.
+constexpr int max_escape_depth = 3;
+
+// The code unit of the \uXXXX that opens `text`, or -1.
+std::int32_t code_unit(std::string_view text) {
+  std::uint16_t unit = 0;
+  const bool valid =
+      text.size() >= 6 && text.starts_with("\\u") &&
+      std::from_chars(text.data() + 2, text.data() + 6, unit, 16).ptr == text.data() + 6;
+  return valid ? unit : -1;
+}
+
+// Undoes JSON's escapes in text that need not be JSON: arguments can be cut short.
+std::string unescape(std::string_view text) {
+  constexpr std::string_view letters = "nrt\"\\/";
+  constexpr std::string_view meanings = "\n\r\t\"\\/";
+  std::string plain;
+  plain.reserve(text.size());
+  while (!text.empty()) {
+    std::size_t used = 1;
+    if (std::int32_t code = code_unit(text); code >= 0) {
+      used = 6;
+      if (const auto low = code_unit(text.substr(6)); code >> 10 == 0x36 && low >> 10 == 0x37) {
+        code = 0x10000 + ((code & 0x3ff) << 10) + (low & 0x3ff);
+        used = 12;
+      }
+      std::array<utf8proc_uint8_t, 4> bytes{};
+      plain.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data()));
+    } else if (text[0] == '\\' && text.size() > 1 && letters.find(text[1]) != letters.npos) {
+      plain += meanings[letters.find(text[1])];
+      used = 2;
+    } else {
+      plain += text[0];
+    }
+    text.remove_prefix(used);
+  }
+  return plain;
+}
+
+void add_text(std::string_view text, std::vector<std::string>& texts) {
+  texts.emplace_back(text);
+  for (int depth = 0; depth < max_escape_depth && texts.back().find('\\') != text.npos; ++depth) {
+    std::string plain = unescape(texts.back());
+    if (plain == texts.back()) {
+      break;
+    }
+    texts.push_back(std::move(plain));
+  }
+}
+
+void collect(const json::value& value, std::vector<std::string>& texts) {
+  if (const auto* object = value.if_object()) {
+    for (const auto& member : *object) {
+      add_text(member.key(), texts);
+      collect(member.value(), texts);
+    }
+  } else if (const auto* array = value.if_array()) {
+    for (const json::value& item : *array) {
+      collect(item, texts);
+    }
+  } else if (const auto* text = value.if_string()) {
+    add_text(*text, texts);
+  } else if (value.is_number()) {
+    texts.push_back(json::serialize(value));
+  }
+}
+
+}  // namespace
+
+Screen::Screen(const config::Config& config) {
+  for (const config::Key& key : config.keys) {
+    own_keys_.push_back(key.secret);
+  }
+  for (const config::Cloud& cloud : config.cloud) {
+    own_keys_.push_back(cloud.key);
+  }
+  std::erase_if(own_keys_, [](const std::string& key) { return key.size() < min_own_key; });
+  for (const char* expression : credentials) {
+    rules_.push_back({config::Pattern(expression), Hold::credential});
+  }
+  for (const std::string& expression : config.policy.keep_local) {
+    rules_.push_back({config::Pattern(expression), Hold::pattern});
+  }
+}
+
+std::optional<Hold> Screen::inspect(std::string_view body) const {
+  json::error_code error;
+  json::parse_options options;
+  options.max_depth = max_json_depth;
+  const json::value parsed = json::parse(body, error, {}, options);
+  if (error) {
+    return Hold::unscreened;
+  }
+  std::vector<std::string> texts;
+  collect(parsed, texts);
+  for (const std::string& key : own_keys_) {
+    for (const std::string& text : texts) {
+      if (text.find(key) != std::string::npos) {
+        return Hold::credential;
+      }
+    }
+  }
+  for (const Rule& rule : rules_) {
+    if (const config::Match match = rule.pattern.search(texts); match != config::Match::no) {
+      return match == config::Match::yes ? rule.hold : Hold::unscreened;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace headgate::policy
