@@ -1,0 +1,154 @@
+#include "metrics/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <array>
+#include <mutex>
+#include <set>
+
+namespace headgate::metrics {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Family;
+using prometheus::Gauge;
+using prometheus::Histogram;
+using prometheus::Labels;
+
+const Histogram::BucketBoundaries request_buckets{0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1,   1.5, 2.5,
+                                                  5,    10,    20,   40,  60,   120, 300, 600};
+const Histogram::BucketBoundaries token_buckets{0.002, 0.005, 0.01, 0.02, 0.033,
+                                                0.05,  0.1,   0.2,  0.5,  1};
+
+// The values that one label may take: those given, and the first `spare` others that it sees.
+class LabelValues {
+ public:
+  explicit LabelValues(std::size_t spare, const std::vector<std::string>& given = {})
+      : values_(given.begin(), given.end()), most_(values_.size() + spare) {}
+
+  std::string operator()(std::string_view value) {
+    const std::scoped_lock lock(mutex_);
+    if (values_.size() < most_) {
+      values_.emplace(value);
+    }
+    return std::string(values_.contains(value) ? value : "other");
+  }
+
+ private:
+  std::mutex mutex_;
+  std::set<std::string, std::less<>> values_;
+  std::size_t most_;
+};
+
+}  // namespace
+
+struct Metrics::Families {
+  explicit Families(const std::vector<std::string>& engines) : engine(0, engines) {}
+
+  template <class T>
+  Family<T>& add(const std::string& name, const std::string& help) {
+    return prometheus::detail::Builder<T>().Name("headgate_" + name).Help(help).Register(registry);
+  }
+
+  LabelValues engine;
+  LabelValues request_class{max_label_values};
+  LabelValues route_reason{max_label_values};
+  LabelValues code{max_label_values};
+  LabelValues hold_reason{max_label_values};
+
+  prometheus::Registry registry;
+  Family<Counter>& requests = add<Counter>("requests_total", "Routed requests that are over.");
+  Family<Counter>& refused = add<Counter>("refused_total", "Requests refused before any route.");
+  Family<Counter>& kept_local = add<Counter>("kept_local_total", "Overflows that policy stopped.");
+  Family<Counter>& prompt = add<Counter>("prompt_tokens_total", "Prompt tokens, cached or not.");
+  Family<Counter>& cached = add<Counter>("cached_tokens_total", "Prompt tokens found in a cache.");
+  Family<Counter>& output = add<Counter>("output_tokens_total", "Generated tokens.");
+  Family<Counter>& restarts = add<Counter>("engine_restarts_total", "Restarts of an engine.");
+  Family<Histogram>& queued = add<Histogram>("queue_seconds", "Wait for an engine.");
+  Family<Histogram>& first_token = add<Histogram>("first_token_seconds", "Arrival to first token.");
+  Family<Histogram>& per_token =
+      add<Histogram>("per_token_seconds", "Mean time between the tokens of a completed answer.");
+  Family<Histogram>& total = add<Histogram>("request_seconds", "Arrival to a completed answer.");
+  Family<Gauge>& up = add<Gauge>("engine_up", "1 while the engine can serve.");
+  Family<Gauge>& running = add<Gauge>("running_requests", "Requests on the engine now.");
+  Family<Gauge>& waiting = add<Gauge>("waiting_requests", "Requests in the gateway's queue now.");
+  Family<Gauge>& spend = add<Gauge>("cloud_spend_today", "Charged and reserved today.");
+  Family<Gauge>& budget = add<Gauge>("cloud_daily_budget", "The most that a day may cost.");
+};
+
+Metrics::Metrics(const std::vector<std::string>& engines)
+    : families_(std::make_unique<Families>(engines)) {
+  // A counter that first appears at 1 hides its first step from rate().
+  Families& f = *families_;
+  for (const std::string& engine : engines) {
+    for (Family<Counter>* family : {&f.prompt, &f.cached, &f.output, &f.restarts}) {
+      family->Add({{"engine", engine}});
+    }
+  }
+}
+
+Metrics::~Metrics() = default;
+
+void Metrics::served(const Served& request) {
+  constexpr std::array outcomes{"completed", "cancelled", "failed"};
+  Families& f = *families_;
+  Labels labels{{"engine", f.engine(request.engine)}};
+  f.prompt.Add(labels).Increment(static_cast<double>(request.prompt_tokens));
+  f.cached.Add(labels).Increment(static_cast<double>(request.cached_tokens));
+  f.output.Add(labels).Increment(static_cast<double>(request.output_tokens));
+
+  labels["class"] = f.request_class(request.request_class);
+  f.queued.Add(labels, request_buckets).Observe(request.queued.count());
+  if (request.first_token) {
+    f.first_token.Add(labels, request_buckets).Observe(request.first_token->count());
+  }
+  if (request.outcome == Outcome::completed) {
+    f.total.Add(labels, request_buckets).Observe(request.total.count());
+    const double gaps = static_cast<double>(request.output_tokens) / request.choices - 1;
+    if (request.first_token && gaps > 0) {
+      const Seconds decoding = request.total - *request.first_token;
+      f.per_token.Add(labels, token_buckets).Observe(decoding.count() / gaps);
+    }
+  }
+
+  labels["reason"] = f.route_reason(request.reason);
+  labels["outcome"] = outcomes.at(static_cast<std::size_t>(request.outcome));
+  f.requests.Add(labels).Increment();
+}
+
+void Metrics::refused(std::string_view code) {
+  families_->refused.Add({{"code", families_->code(code)}}).Increment();
+}
+
+void Metrics::kept_local(std::string_view reason) {
+  families_->kept_local.Add({{"reason", families_->hold_reason(reason)}}).Increment();
+}
+
+void Metrics::engine_restarted(std::string_view engine) {
+  families_->restarts.Add({{"engine", families_->engine(engine)}}).Increment();
+}
+
+void Metrics::set_engine(std::string_view engine, bool up, std::size_t running) {
+  const Labels labels{{"engine", families_->engine(engine)}};
+  families_->up.Add(labels).Set(up ? 1 : 0);
+  families_->running.Add(labels).Set(static_cast<double>(running));
+}
+
+void Metrics::set_waiting(std::size_t requests) {
+  families_->waiting.Add({}).Set(static_cast<double>(requests));
+}
+
+void Metrics::set_spend(double today, double daily_budget) {
+  families_->spend.Add({}).Set(today);
+  families_->budget.Add({}).Set(daily_budget);
+}
+
+std::string Metrics::render() const {
+  return prometheus::TextSerializer().Serialize(families_->registry.Collect());
+}
+
+}  // namespace headgate::metrics
