@@ -22,6 +22,11 @@ constexpr const char* version_header = "x-headgate-protocol";
 constexpr std::size_t max_frame_bytes = std::size_t{256} << 20;  // Hello holds a whole tokenizer
 constexpr std::size_t kept_buffer_bytes = std::size_t{1} << 20;
 
+bool is_hang_up(error_code error) {
+  return error == asio::error::eof || error == asio::error::connection_reset ||
+         error == asio::error::broken_pipe || error == boost::beast::http::error::end_of_stream;
+}
+
 }  // namespace
 
 // Shared with its pending operations, which may outlive the Channel.
@@ -80,7 +85,7 @@ class Channel::Link : public std::enable_shared_from_this<Link> {
         return;
       }
       if (error) {
-        link->fail(error.message());
+        link->fail(is_hang_up(error) ? "" : error.message());
       } else {
         (*link.*next)();
       }

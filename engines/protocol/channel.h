@@ -22,7 +22,8 @@ class Channel {
  public:
   struct Handlers {
     std::function<void(std::string_view frame)> frame;
-    std::function<void(const std::string& cause)> closed;  // the last call
+    // The last call. The cause is empty if the other end just went away.
+    std::function<void(const std::string& cause)> closed;
   };
 
   // The engine's end. Listens at `socket` and blocks until one gateway connects.

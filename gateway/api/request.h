@@ -3,6 +3,7 @@
 
 #include <boost/json/value.hpp>
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -69,6 +70,13 @@ struct Request {
 
   // Null for raw prompts.
   const Conversation* conversation() const { return std::get_if<Conversation>(&input); }
+
+  // Whether it declares tools or holds a tool's result.
+  bool uses_tools() const {
+    const Conversation* chat = conversation();
+    return chat != nullptr && (!chat->tools.empty() ||
+                               std::ranges::count(chat->messages, Role::tool, &Message::role) > 0);
+  }
 
   // Choice i answers prompt i / samples.
   std::int32_t choices() const {

@@ -131,7 +131,6 @@ class Server::Connection final : public Exchange, public std::enable_shared_from
     } catch (const BadRequest& error) {
       refusal = listener_->service.refuse(error);
     }
-    refused_ = true;
     co_await respond(refusal);
   }
 
@@ -187,7 +186,7 @@ class Server::Connection final : public Exchange, public std::enable_shared_from
   bool chunked() const { return parser_->version == 11; }
 
   void write_head(const ResponseHead& head, std::string_view framing) {
-    keep_alive_ = !refused_ && chunked() && parser_->is_done() && parser_->keep_alive();
+    keep_alive_ = chunked() && parser_->is_done() && parser_->keep_alive();
     const std::string_view reason = obsolete_reason(beast::http::int_to_status(head.status));
     output_ = fmt::format("HTTP/1.1 {} {}\r\n{}", head.status, reason, framing);
     write_headers(output_, head.headers);
@@ -226,7 +225,6 @@ class Server::Connection final : public Exchange, public std::enable_shared_from
   std::string output_;
   std::optional<Parser<RequestHead>> parser_;
   bool admitted_;
-  bool refused_ = false;
   bool watching_ = false;
   bool finished_ = false;  // the whole response has gone out
   bool keep_alive_ = false;

@@ -1,0 +1,62 @@
+#include "gateway/backends/prompts.h"
+
+#include "gateway/api/conversation.h"
+#include "gateway/api/error.h"
+
+namespace headgate::backends {
+namespace {
+
+text::Prompt encode(const api::Conversation& conversation, const text::Codec& codec) {
+  if (!codec.has_chat_template()) {
+    throw api::Error(400, "no_chat_template",
+                     "this model has no chat template; send it a prompt at /v1/completions",
+                     "model");
+  }
+  const boost::json::array messages = messages_json(conversation, api::Reader::chat_template);
+  const boost::json::object variables = template_variables(conversation);
+  return codec.encode_chat({.messages = messages,
+                            .tools = conversation.tools.empty() ? nullptr : &conversation.tools,
+                            .variables = &variables});
+}
+
+text::Prompt encode(const api::RawPrompt& prompt, const text::Codec& codec) {
+  const auto* text = std::get_if<std::string>(&prompt);
+  return {text != nullptr ? codec.encode_text(*text) : std::get<std::vector<Token>>(prompt)};
+}
+
+}  // namespace
+
+std::vector<text::Prompt> encode_prompts(const api::Request& request, const text::Codec& codec) {
+  const api::Conversation* conversation = request.conversation();
+  const char* param = conversation != nullptr ? "messages" : "prompt";
+  const auto refusal = [param](const char* code, const char* lead, const char* cause) {
+    return api::Error(400, code, std::string(lead) + cause, param);
+  };
+  std::vector<text::Prompt> prompts;
+  try {
+    if (conversation != nullptr) {
+      prompts.push_back(encode(*conversation, codec));
+    } else {
+      for (const api::RawPrompt& prompt : std::get<std::vector<api::RawPrompt>>(request.input)) {
+        prompts.push_back(encode(prompt, codec));
+      }
+    }
+  } catch (const text::TemplateRefusal& error) {
+    throw refusal("template_error",
+                  "the model's chat template refuses this request: ", error.what());
+  } catch (const text::TemplateError& error) {
+    throw refusal("template_error",
+                  "the model's chat template fails on this request: ", error.what());
+  } catch (const text::InputError& error) {
+    throw refusal("invalid_value", "the prompt cannot be encoded: ", error.what());
+  }
+  for (const text::Prompt& prompt : prompts) {
+    if (prompt.tokens.empty()) {
+      throw refusal("invalid_value",
+                    "the prompt is empty: ", "a model needs a token to start from");
+    }
+  }
+  return prompts;
+}
+
+}  // namespace headgate::backends
