@@ -1,0 +1,69 @@
+#include "gateway/gateway.h"
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <spdlog/spdlog.h>
+
+#include <ctime>
+
+#include "gateway/routes.h"
+#include "gateway/services.h"
+
+namespace headgate::gateway {
+namespace {
+
+std::vector<std::string> backend_names(const config::Config& config) {
+  std::vector<std::string> names;
+  names.reserve(config.engines.size() + config.cloud.size());
+  for (const config::Engine& engine : config.engines) {
+    names.push_back(engine.name);
+  }
+  for (const config::Cloud& cloud : config.cloud) {
+    names.push_back(cloud.name);
+  }
+  return names;
+}
+
+}  // namespace
+
+Services::Services(boost::asio::io_context& io, const config::Config& config,
+                   const std::filesystem::path& executable)
+    : config(config),
+      executor(io.get_executor()),
+      started(std::time(nullptr)),
+      access(config.keys),
+      egress(config),
+      metrics(backend_names(config)),
+      queue(executor, config),
+      fleet(io, config, executable, queue, metrics) {}
+
+void serve(const config::Config& config, const std::filesystem::path& executable) {
+  boost::asio::io_context io(1);
+  boost::asio::signal_set signals(io, SIGINT, SIGTERM);
+  Services services(io, config, executable);
+  http::Server server(services.executor, config.listen.host, config.listen.port, routes(services));
+  spdlog::info("listening on http://{}", server.address());
+
+  const auto stop = [&] {
+    signals.cancel();
+    server.stop();
+    services.queue.stop();
+    services.fleet.stop();
+  };
+  signals.async_wait([&](const boost::system::error_code& cancelled, int /*signal*/) {
+    if (!cancelled) {
+      spdlog::info("stopping");
+      stop();
+    }
+  });
+  try {
+    io.run();
+  } catch (...) {
+    // Requests must unwind while the services that they use still exist.
+    stop();
+    io.run();
+    throw;
+  }
+}
+
+}  // namespace headgate::gateway

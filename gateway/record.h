@@ -1,0 +1,45 @@
+// What became of one request: its line in the log, and its entry in the metrics.
+//
+// A Record holds names from the configuration, counts and times. It has no room for a prompt, an
+// answer or a key.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "gateway/api/dialect.h"
+#include "gateway/http/task.h"
+#include "metrics/metrics.h"
+
+namespace headgate::gateway {
+
+// Stands for the engine, class or reason of a request that has none.
+inline constexpr const char* no_route = "none";
+
+struct Record {
+  explicit Record(metrics::Metrics& metrics) : metrics(metrics) {}
+  Record(const Record&) = delete;
+  Record& operator=(const Record&) = delete;
+  ~Record();  // writes it, however the request ended
+
+  void fail(const api::Error& error);
+
+  metrics::Metrics& metrics;
+  const Clock::time_point arrived = Clock::now();
+  std::string_view endpoint = "unknown";
+  bool routine = false;  // such as a health check, which is logged only if it is refused
+  std::string id;
+  std::string caller;
+  api::Route route{no_route, no_route, no_route};
+  std::string_view kept_local;  // why policy stopped it from overflowing
+  std::optional<Clock::time_point> routed;
+  std::optional<Clock::time_point> first_token;
+  api::Usage usage;
+  std::int32_t choices = 1;
+  metrics::Outcome outcome = metrics::Outcome::cancelled;
+  int status = 200;
+  std::string error_code;
+};
+
+}  // namespace headgate::gateway

@@ -1,0 +1,56 @@
+// Delivers one answer to its client, streamed or whole.
+//
+// A stream opens as late as it can, so that an early failure still gets its HTTP status, and it is
+// never silent for long. A stream that fails ends with an error event and a cut connection.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gateway/api/dialect.h"
+#include "gateway/http/server.h"
+#include "gateway/record.h"
+
+namespace headgate::gateway {
+
+// With the error's Retry-After and challenge, if it has them.
+http::Response error_response(const api::Error& error);
+
+http::Response json_response(int status, std::string body);
+
+class Responder {
+ public:
+  // The headers name the route that `record` holds when they leave.
+  Responder(http::Exchange& exchange, Record& record) : exchange_(exchange), record_(record) {}
+
+  // Before this, only `fail` may be called.
+  void begin(std::unique_ptr<api::Encoder> encoder, bool stream);
+
+  // When `send` must next be called, even with no events, to keep the stream alive.
+  Clock::time_point deadline() const;
+
+  Task<> send(const std::vector<api::Event>& events);
+  Task<> finish(const api::Usage& usage);
+  Task<> fail(const api::Error& error);
+
+  // Whether any part of an answer has been taken, after which no other answer can replace it.
+  bool committed() const { return committed_; }
+
+ private:
+  void add_route(http::Headers& headers) const;
+  Task<> write(bool last);
+
+  http::Exchange& exchange_;
+  Record& record_;
+  std::unique_ptr<api::Encoder> encoder_;
+  bool stream_ = false;
+  bool committed_ = false;
+  api::Answer answer_;                   // when not streaming
+  std::string pending_;                  // when streaming
+  std::optional<api::Route> announced_;  // in the stream's headers, once they have left
+  Clock::time_point last_write_ = Clock::now();
+};
+
+}  // namespace headgate::gateway
