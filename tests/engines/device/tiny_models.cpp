@@ -54,7 +54,9 @@ ModelSpec tiny_hybrid() {
 ModelSpec tiny_experts() {
   ModelSpec spec = tiny_hybrid();
   spec.architecture = "tiny experts";
-  spec.experts = {.count = 6, .active = 2, .width = 40, .normalize = true};
+  // Rounding can swap the last expert chosen. With four, that one's weight is small, as in a real
+  // model.
+  spec.experts = {.count = 7, .active = 4, .width = 40, .normalize = true};
   spec.layers[0].feed_forward = FeedForward::experts_and_shared;
   spec.layers[1].feed_forward = FeedForward::experts;
   return spec;

@@ -1,0 +1,28 @@
+# headgate_kernels(ISA "Name" LANES flags...) builds the table ISA_kernels as headgate_ISA.
+function(headgate_kernels isa name lanes)
+  add_library(headgate_${isa} STATIC ${PROJECT_SOURCE_DIR}/engines/common/cpu/kernels/table.cpp)
+  target_compile_definitions(headgate_${isa} PRIVATE HEADGATE_ISA=${isa} HEADGATE_LANES=${lanes}
+                             HEADGATE_TABLE=${isa}_kernels HEADGATE_ISA_NAME="${name}")
+  target_compile_options(headgate_${isa} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
+  if(NOT HEADGATE_SANITIZE)
+    target_compile_options(headgate_${isa} PRIVATE -O3)
+  endif()
+endfunction()
+
+headgate_kernels(portable "portable" 4)
+set(tables headgate_portable)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set(avx2 -mavx2 -mfma -mf16c -mtune=haswell)
+  headgate_kernels(avx2 "AVX2" 8 ${avx2})
+  # GCC 12's own AVX-512 header reads a deliberately undefined vector.
+  headgate_kernels(avx512 "AVX-512" 16 ${avx2} -mavx512f -mavx512bw -mavx512vl -mavx512dq
+                   -mavx512vnni -Wno-uninitialized)
+  list(APPEND tables headgate_avx2 headgate_avx512)
+endif()
+
+headgate_library(cpu
+  SOURCES core_share.cpp device.cpp matrix.cpp mixers.cpp products.cpp sampler.cpp thread_pool.cpp
+  USES headgate_device ${tables} Threads::Threads)
+if(NOT HEADGATE_SANITIZE)
+  set_source_files_properties(matrix.cpp PROPERTIES COMPILE_OPTIONS -O3)
+endif()

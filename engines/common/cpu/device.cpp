@@ -1,0 +1,107 @@
+#include "engines/common/cpu/device.h"
+
+#include <fmt/core.h>
+
+#include <optional>
+
+#include "engines/common/cpu/mixers.h"
+#include "engines/common/cpu/products.h"
+#include "engines/common/cpu/sampler.h"
+#include "engines/common/device/host_device.h"
+
+namespace headgate::engine {
+namespace cpu {
+namespace {
+
+class CpuDevice final : public HostDevice {
+ public:
+  explicit CpuDevice(const CpuOptions& options)
+      : pool_(options.threads > 0 ? options.threads : usable_cores(), options.core_board),
+        kernels_(options.kernels != nullptr ? *options.kernels : *supported_kernels().front()) {}
+
+  std::string description() const override {
+    return fmt::format("CPU, {} thread{}, {}", pool_.size(), pool_.size() == 1 ? "" : "s",
+                       kernels_.name);
+  }
+
+  std::size_t matrix_bytes(const MatrixShape& shape) const override {
+    return PackedMatrix::bytes(shape);
+  }
+
+  std::size_t scratch_bytes(const StepLimits& limits) const override {
+    return Products::scratch_bytes(limits, pool_.size()) +
+           Mixers::scratch_bytes(limits, pool_.size()) +
+           Sampler::scratch_bytes(limits.vocabulary) * pool_.size();
+  }
+
+  std::unique_ptr<Matrix> load(std::span<const WeightSource* const> stack) override {
+    return std::make_unique<PackedMatrix>(stack, arena_, pool_);
+  }
+
+  void reserve(const StepLimits& limits) override {
+    products_.emplace(kernels_, pool_, limits);
+    mixers_.emplace(kernels_, pool_, limits);
+    samplers_.assign(pool_.size(), Sampler(kernels_, limits.vocabulary));
+  }
+
+  void begin_step(const Batch& step) override {
+    HostDevice::begin_step(step);
+    mixers_->begin_step(batch());
+  }
+
+  void embed(const Matrix& table, float* output) override {
+    const auto tokens = batch().tokens;
+    pool_.for_each(static_cast<int>(tokens.size()), [&](int row, int /*thread*/) {
+      PackedMatrix::of(table).dequantize_row(tokens[row],
+                                             output + std::ptrdiff_t{row} * table.shape().columns);
+    });
+  }
+
+  void run(const Linear& op) override { products_->run(op); }
+  void run(const SwiGlu& op) override { products_->run(op); }
+  void run(const Experts& op) override { products_->run(op); }
+  void run(const Attention& op) override { mixers_->run(op); }
+  void run(const DeltaNet& op) override { mixers_->run(op); }
+
+  void sample(const Sample& op) override {
+    pool_.for_each(static_cast<int>(op.draws.size()), [&](int row, int thread) {
+      const std::span logits(op.logits + std::ptrdiff_t{row} * op.width, op.token_count);
+      op.results[row] = samplers_[thread].draw(logits, op.draws[row]);
+    });
+  }
+
+ private:
+  ThreadPool pool_;
+  const Kernels& kernels_;
+  Arena arena_;
+  std::optional<Products> products_;
+  std::optional<Mixers> mixers_;
+  std::vector<Sampler> samplers_;
+};
+
+}  // namespace
+
+std::vector<const Kernels*> supported_kernels() {
+  std::vector<const Kernels*> kernels;
+#ifdef __x86_64__
+  // Every processor with AVX2 and FMA has F16C.
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (avx2 && __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq")) {
+    kernels.push_back(&avx512_kernels);
+  }
+  if (avx2) {
+    kernels.push_back(&avx2_kernels);
+  }
+#endif
+  kernels.push_back(&portable_kernels);
+  return kernels;
+}
+
+}  // namespace cpu
+
+std::unique_ptr<Device> open_cpu_device(const CpuOptions& options) {
+  return std::make_unique<cpu::CpuDevice>(options);
+}
+
+}  // namespace headgate::engine

@@ -1,0 +1,29 @@
+// The CPU as a device: threaded kernels in the widest instruction set that the processor has.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "engines/common/device/device.h"
+
+namespace headgate::engine {
+
+namespace cpu {
+
+struct Kernels;
+
+// Those that this processor can run, fastest first.
+std::vector<const Kernels*> supported_kernels();
+
+}  // namespace cpu
+
+struct CpuOptions {
+  int threads = 0;                        // 0: one for each usable core
+  const cpu::Kernels* kernels = nullptr;  // null: the fastest
+  std::filesystem::path core_board;       // see core_share.h
+};
+
+std::unique_ptr<Device> open_cpu_device(const CpuOptions& options = {});
+
+}  // namespace headgate::engine

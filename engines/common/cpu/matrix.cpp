@@ -1,0 +1,228 @@
+#include "engines/common/cpu/matrix.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <exception>
+#include <mutex>
+
+#include "engines/common/device/host_device.h"
+
+namespace headgate::engine::cpu {
+namespace {
+
+constexpr std::size_t arena_block = std::size_t{256} << 20;
+constexpr int panels_per_read = 2;
+
+// A row's bytes lie between those of its panel's other rows. The functions below walk one row, and
+// copy either way.
+enum class Direction : std::uint8_t { pack, unpack };
+
+template <Direction Way, int Bytes>
+void move_units(std::uint8_t* plain, std::uint8_t* packed, int row, int count) {
+  for (int unit = 0; unit < count; ++unit) {
+    std::uint8_t* here = plain + unit * Bytes;
+    std::uint8_t* there = packed + (unit * panel_rows + row) * Bytes;
+    std::memcpy(Way == Direction::pack ? there : here, Way == Direction::pack ? here : there,
+                Bytes);
+  }
+}
+
+template <Direction Way>
+void move_units(int bytes, void* plain, std::uint8_t* packed, int row, int count) {
+  const auto move =
+      bytes == 4 ? move_units<Way, 4> : (bytes == 2 ? move_units<Way, 2> : move_units<Way, 1>);
+  move(static_cast<std::uint8_t*>(plain), packed, row, count);
+}
+
+using Quads = std::array<std::uint32_t, step_quads>;
+
+// Moves `Bits` bits of each code, from bit `Shift` on.
+template <Direction Way, int Bits, int Shift>
+void move_plane(Quads& quads, std::uint8_t* plane, int row) {
+  if constexpr (Bits > 0) {
+    constexpr int per_line = 8 / Bits;
+    constexpr std::uint32_t mask = 0x01010101U * ((1U << Bits) - 1);
+    for (int line = 0; line < Bits; ++line) {
+      std::uint8_t* place = plane + line * line_bytes + row * 4;
+      std::uint32_t word = 0;
+      if constexpr (Way == Direction::pack) {
+        for (int part = 0; part < per_line; ++part) {
+          word |= (quads[line * per_line + part] >> Shift & mask) << (part * Bits);
+        }
+        std::memcpy(place, &word, 4);
+      } else {
+        std::memcpy(&word, place, 4);
+        for (int part = 0; part < per_line; ++part) {
+          quads[line * per_line + part] |= (word >> (part * Bits) & mask) << Shift;
+        }
+      }
+    }
+  }
+}
+
+template <Direction Way, int Bits>
+void move_planes(std::uint8_t* plain, std::uint8_t* packed, int row, int columns) {
+  constexpr int low = low_plane_bits(Bits);
+  for (int column = 0; column < columns; column += step_columns, packed += Bits * line_bytes) {
+    Quads quads{};
+    if constexpr (Way == Direction::pack) {
+      std::memcpy(quads.data(), plain + column, step_columns);
+    }
+    move_plane<Way, low, 0>(quads, packed, row);
+    move_plane<Way, Bits - low, low>(quads, packed + low * line_bytes, row);
+    if constexpr (Way == Direction::unpack) {
+      std::memcpy(plain + column, quads.data(), step_columns);
+    }
+  }
+}
+
+template <Direction Way>
+void move_codes(const Layout& layout, std::uint8_t* plain, std::uint8_t* packed, int row,
+                int columns) {
+  if (!is_integral(layout)) {
+    const int unit = layout.codes == Codes::bf16 ? 4 : layout.code_bytes();
+    move_units<Way>(unit, plain, packed, row, columns * layout.code_bytes() / unit);
+    return;
+  }
+  constexpr std::array by_bits = {move_planes<Way, 3>, move_planes<Way, 4>, move_planes<Way, 5>,
+                                  move_planes<Way, 6>, move_planes<Way, 8>, move_planes<Way, 8>};
+  by_bits[layout.bits - 3](plain, packed, row, columns);
+}
+
+// Moves one field of a record's groups, of which there are `total` in the whole row.
+template <Direction Way>
+void move_groups(const PanelFormat& format, int block, int total, int bytes, std::uint8_t* plain,
+                 std::uint8_t* packed, int row) {
+  const Record& record = format.record(block);
+  const int first = block * block_columns / format.layout.group;
+  if (record.group == format.layout.group) {
+    move_units<Way>(bytes, plain + first * bytes, packed, row,
+                    std::min(record.groups, total - first));
+    return;
+  }
+  for (int stored = 0; stored < record.groups; ++stored) {
+    const int group = (block * block_columns + stored * record.group) / format.layout.group;
+    move_units<Way>(bytes, plain + group * bytes, packed + stored * panel_rows * bytes, row, 1);
+  }
+}
+
+// Moves row `index` of `rows` to or from row `row` of a panel.
+template <Direction Way>
+void move_row(const PanelFormat& format, int columns, UnpackedRows& rows, std::size_t index,
+              std::uint8_t* panel, int row) {
+  const Layout& layout = format.layout;
+  const int groups = layout.groups(columns);
+  for (int block = 0; block < format.blocks(); ++block) {
+    const Record& record = format.record(block);
+    std::uint8_t* data = panel + format.start(block);
+    std::uint8_t* codes =
+        &rows.codes[(index * columns + block * block_columns) * layout.code_bytes()];
+    const int present = std::min(block_columns, columns - block * block_columns);
+    if (present == format.width(block)) {
+      move_codes<Way>(layout, codes, data + record.codes, row, present);
+    } else {
+      std::array<std::uint8_t, block_columns * sizeof(float)> padded{};
+      std::copy_n(codes, present * layout.code_bytes(), padded.begin());
+      move_codes<Way>(layout, padded.data(), data + record.codes, row, format.width(block));
+      std::copy_n(padded.begin(), present * layout.code_bytes(), codes);
+    }
+    if (const int bytes = layout.scale_bytes(); bytes > 0) {
+      move_groups<Way>(format, block, groups, bytes, &rows.scales[index * groups * bytes], data,
+                       row);
+    }
+    if (layout.offsets != Offsets::fixed) {
+      move_groups<Way>(format, block, groups, 1, &rows.offsets[index * groups],
+                       data + record.offsets, row);
+    }
+    const std::size_t upper = index * format.blocks() + block;
+    if (layout.scales == Scales::two_level) {
+      move_units<Way>(2, &rows.block_scales[upper], data + record.block_scales, row, 1);
+    }
+    if (layout.offsets == Offsets::two_level) {
+      move_units<Way>(2, &rows.block_minimums[upper], data + record.block_minimums, row, 1);
+    }
+  }
+}
+
+// A packed matrix read back, so that `dequantize` stays the only statement of what a layout means.
+class PanelSource final : public WeightSource {
+ public:
+  PanelSource(const MatrixShape& shape, const Panel& panel) : WeightSource(shape), panel_(panel) {}
+
+  float factor() const override { return panel_.factor; }
+
+  void read(int first_row, int count, UnpackedRows& out) const override {
+    out.resize(shape().layout, count, shape().columns);
+    for (int index = 0; index < count; ++index) {
+      move_row<Direction::unpack>(*panel_.format, shape().columns, out, index,
+                                  const_cast<std::uint8_t*>(panel_.data), first_row + index);
+    }
+  }
+
+ private:
+  Panel panel_;
+};
+
+}  // namespace
+
+std::shared_ptr<std::uint8_t> Arena::take(std::size_t bytes) {
+  std::shared_ptr<std::byte[]> block = block_.lock();
+  if (!block || used_ + bytes > arena_block) {
+    block = allocate_host(std::max(bytes, arena_block));
+    block_ = block;
+    used_ = 0;
+  }
+  auto* piece = reinterpret_cast<std::uint8_t*>(block.get()) + used_;
+  used_ += bytes;
+  return {block, piece};
+}
+
+std::size_t PackedMatrix::bytes(const MatrixShape& shape) {
+  return ceil_div(shape.rows, panel_rows) * PanelFormat(shape.layout, shape.columns).bytes();
+}
+
+PackedMatrix::PackedMatrix(std::span<const WeightSource* const> stack, Arena& arena,
+                           ThreadPool& pool)
+    : Matrix(stack.front()->shape()),
+      format_(shape().layout, shape().columns),
+      data_(arena.take(stack.size() * bytes(shape()))) {
+  for (const WeightSource* source : stack) {
+    const auto order = source->input_order();
+    members_.push_back({source->factor(), {order.begin(), order.end()}});
+  }
+  const int reads = ceil_div(panels(), panels_per_read);
+  std::vector<UnpackedRows> buffers(pool.size());
+  std::once_flag failed;
+  std::exception_ptr failure;
+  pool.for_each(reads * static_cast<int>(stack.size()), [&](int task, int thread) {
+    const int expert = task / reads;
+    const int first = task % reads * panels_per_read * panel_rows;
+    const int count = std::min(panels_per_read * panel_rows, shape().rows - first);
+    try {
+      stack[expert]->read(first, count, buffers[thread]);
+    } catch (...) {
+      std::call_once(failed, [&] { failure = std::current_exception(); });
+      return;
+    }
+    for (int index = 0; index < count; ++index) {
+      move_row<Direction::pack>(format_, shape().columns, buffers[thread], index,
+                                address((first + index) / panel_rows, expert), index % panel_rows);
+    }
+  });
+  if (failure) {
+    std::rethrow_exception(failure);
+  }
+}
+
+const std::int32_t* PackedMatrix::input_order(int expert) const {
+  const auto& order = members_[expert].input_order;
+  return order.empty() ? nullptr : order.data();
+}
+
+void PackedMatrix::dequantize_row(int row, float* output) const {
+  const PanelSource source(shape(), panel(row / panel_rows));
+  std::ranges::copy(dequantize(source, row % panel_rows, 1), output);
+}
+
+}  // namespace headgate::engine::cpu
