@@ -1,9 +1,14 @@
+headgate_library(plan SOURCES plan.cpp USES headgate_fast_single headgate_tp_general)
+
 add_executable(headgate
   main.cpp
+  worker.cpp
 )
 target_compile_definitions(headgate PRIVATE HEADGATE_VERSION="${PROJECT_VERSION}")
 # Nothing here is hot, and CLI11 is slow to optimise.
 target_compile_options(headgate PRIVATE -O0)
 target_link_libraries(headgate PRIVATE
   CLI11::CLI11
+  headgate_plan
+  headgate_protocol
 )

@@ -10,6 +10,7 @@ int main(int argc, char** argv) {
                "headgate");
   app.set_version_flag("--version", HEADGATE_VERSION);
   app.require_subcommand(1);
+  headgate::cli::add_worker(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -7,8 +7,11 @@ headgate_library(device
 
 headgate_library(model SOURCES model/model.cpp USES headgate_device)
 
-foreach(folder checkpoint cpu cuda)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
-endforeach()
+add_subdirectory(checkpoint)
+add_subdirectory(cpu)
+add_subdirectory(cuda)
+
+headgate_library(runtime
+  SOURCES cache/prefix_cache.cpp sampling/penalties.cpp runtime/devices.cpp runtime/memory_plan.cpp
+          runtime/scheduler.cpp runtime/sequence.cpp runtime/start.cpp runtime/step_loop.cpp
+  USES headgate_model headgate_checkpoint headgate_cpu headgate_cuda_loader spdlog::spdlog)

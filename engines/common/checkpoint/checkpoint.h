@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <stdexcept>
+#include <string_view>
 #include <vector>
 
 #include "engines/common/model/weights.h"
@@ -20,6 +21,17 @@ class CheckpointError : public std::runtime_error {
 
 // Applies to matrices stored as F32, F16 or BF16.
 enum class Quantize : std::uint8_t { none, q8, q4 };
+
+// "q4", "q8", or "" for none.
+inline Quantize quantize_named(std::string_view name) {
+  if (name.empty()) {
+    return Quantize::none;
+  }
+  if (name != "q4" && name != "q8") {
+    throw std::invalid_argument("quantize must be q4 or q8");
+  }
+  return name == "q4" ? Quantize::q4 : Quantize::q8;
+}
 
 struct GenerationSettings {
   protocol::TextAssets text;

@@ -1,0 +1,36 @@
+// What sets one engine apart from the other. The step loop does the rest.
+#pragma once
+
+#include <chrono>
+#include <string_view>
+
+#include "engines/protocol/messages.h"
+
+namespace headgate::engine {
+
+using Seconds = std::chrono::duration<double>;
+
+// How fast the engine has lately been.
+struct Pace {
+  Seconds decode_step{};    // a step with no prefill in it
+  Seconds prefill_token{};  // what each token of a prompt adds to a step
+};
+
+class Policy {
+ public:
+  virtual ~Policy() = default;
+
+  virtual std::string_view name() const = 0;
+  virtual int default_concurrency() const = 0;
+
+  // The most tokens of prompts in one step. It sizes the scratch memory.
+  virtual int most_prefill_tokens() const = 0;
+
+  // How many may join a step in which `decoding` streams each make a token.
+  virtual double prefill_budget(const Pace& pace, int decoding) const = 0;
+
+  // Requests are served in the order of their arrival plus this delay, so none waits for ever.
+  virtual Seconds delay(RequestClass request_class, Seconds prefill_time) const = 0;
+};
+
+}  // namespace headgate::engine

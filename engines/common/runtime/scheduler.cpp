@@ -1,0 +1,115 @@
+#include "engines/common/runtime/scheduler.h"
+
+#include <algorithm>
+
+namespace headgate::engine {
+
+Scheduler::Scheduler(const Policy& policy, CacheMemory memory, int concurrency)
+    : policy_(policy), cache_(std::move(memory)), concurrency_(concurrency) {}
+
+void Scheduler::add(protocol::Generate request, const Pace& pace) {
+  Sequence sequence(std::move(request));
+  sequence.computed = cache_.cached_tokens(sequence.request.cache_salt, sequence.tokens);
+  const Seconds delay =
+      policy_.delay(sequence.request.request_class, sequence.remaining() * pace.prefill_token);
+  sequence.due = std::chrono::steady_clock::now() +
+                 std::chrono::duration_cast<std::chrono::nanoseconds>(delay);
+  const auto place = std::ranges::upper_bound(sequences_, sequence.due, {}, &Sequence::due);
+  sequences_.insert(place, std::move(sequence));
+}
+
+void Scheduler::remove(protocol::RequestId id) {
+  const auto found = std::ranges::find(
+      sequences_, id, [](const Sequence& sequence) { return sequence.request.id; });
+  if (found != sequences_.end()) {
+    suspend(*found);
+    sequences_.erase(found);
+  }
+}
+
+std::vector<Chunk> Scheduler::plan_step(const Pace& pace) {
+  std::vector<Chunk> chunks;
+  for (Sequence& sequence : sequences_) {
+    make_room(sequence);
+    if (sequence.decoding()) {
+      chunks.push_back({&sequence, 1});
+    }
+  }
+
+  int budget = static_cast<int>(
+      std::clamp<double>(policy_.prefill_budget(pace, static_cast<int>(chunks.size())), 1,
+                         policy_.most_prefill_tokens()));
+  bool admitting = true;  // no request passes one that waits for room
+  for (Sequence& sequence : sequences_) {
+    if (budget == 0 || sequence.decoding()) {
+      continue;
+    }
+    if (!sequence.lease) {
+      admitting = admitting && admit(sequence);
+    }
+    if (sequence.lease) {
+      chunks.push_back({&sequence, chunk_length(sequence, budget)});
+      budget -= chunks.back().count;
+    }
+  }
+  return chunks;
+}
+
+void Scheduler::complete(const Chunk& chunk) {
+  Sequence& sequence = *chunk.sequence;
+  sequence.computed += chunk.count;
+  if (cache_.saves_states() &&
+      std::ranges::binary_search(sequence.request.save_points, sequence.computed)) {
+    cache_.save(*sequence.lease, sequence.computed_tokens());
+  } else {
+    cache_.publish(*sequence.lease, sequence.computed_tokens());
+  }
+}
+
+protocol::Load Scheduler::load() const {
+  protocol::Load load{.running = running_,
+                      .waiting = static_cast<int>(sequences_.size()) - running_};
+  for (const Sequence& sequence : sequences_) {
+    load.prefill_tokens += sequence.decoding() ? 0 : sequence.remaining();
+  }
+  return load;
+}
+
+bool Scheduler::admit(Sequence& sequence) {
+  if (running_ < concurrency_) {
+    sequence.lease = cache_.acquire(sequence.request.cache_salt, sequence.tokens);
+  }
+  if (sequence.lease) {
+    sequence.computed = sequence.lease->cached_tokens();
+    ++running_;
+  }
+  return sequence.lease.has_value();
+}
+
+void Scheduler::suspend(Sequence& sequence) {
+  if (sequence.lease) {
+    cache_.release(std::move(*sequence.lease), sequence.computed_tokens());
+    sequence.lease.reset();
+    --running_;
+  }
+}
+
+// Suspends only this sequence or later ones, which the step has not taken yet.
+void Scheduler::make_room(Sequence& sequence) {
+  auto victim = sequences_.rbegin();
+  while (sequence.lease &&
+         !cache_.grow(*sequence.lease, static_cast<int>(sequence.tokens.size()))) {
+    suspend(*victim++);
+  }
+}
+
+// Recurrent state can be saved only between steps, so a chunk ends at a save point.
+int Scheduler::chunk_length(const Sequence& sequence, int budget) const {
+  const int count = std::min(budget, sequence.remaining());
+  const auto& points = sequence.request.save_points;
+  const auto next = std::ranges::upper_bound(points, sequence.computed);
+  return cache_.saves_states() && next != points.end() ? std::min(count, *next - sequence.computed)
+                                                       : count;
+}
+
+}  // namespace headgate::engine

@@ -1,0 +1,1 @@
+headgate_library(fast_single SOURCES policy.cpp USES headgate_runtime)

@@ -1,0 +1,1 @@
+headgate_library(tp_general SOURCES policy.cpp USES headgate_runtime)
