@@ -1,1 +1,18 @@
 headgate_library(cuda_loader SOURCES module.cpp USES ${CMAKE_DL_LIBS})
+
+# The device. The module compiles it for cards, and the tests for the host twin.
+add_library(headgate_cuda_sources INTERFACE)
+target_sources(headgate_cuda_sources INTERFACE
+  attention.cu delta_net.cu experts.cu product.cu rows.cu sampling.cu
+  device.cpp linear.cpp matrix.cpp packing.cpp runtime.cpp step.cpp)
+target_link_libraries(headgate_cuda_sources INTERFACE headgate_weights Threads::Threads)
+
+if(HEADGATE_CUDA_ARCHITECTURES)
+  include(nvcc.cmake)
+  add_library(headgate_cuda MODULE cards.cpp)
+  target_link_libraries(headgate_cuda PRIVATE headgate_cuda_sources ${CMAKE_DL_LIBS})
+  target_link_options(headgate_cuda PRIVATE LINKER:--no-undefined)
+  headgate_use_nvcc(headgate_cuda)
+  # Whatever can load the module has it built.
+  add_dependencies(headgate_cuda_loader headgate_cuda)
+endif()

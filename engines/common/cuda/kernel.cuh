@@ -1,0 +1,145 @@
+// What every kernel file uses: the launch, a thread's place, and reductions. Blocks are
+// one-dimensional and hold whole warps.
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+#include "engines/common/cuda/ptx.cuh"
+#include "engines/common/cuda/runtime.h"
+
+namespace headgate::engine::cuda {
+
+// An empty grid does nothing.
+template <class... Parameters, class... Arguments>
+void launch(const Stream& stream, void (*kernel)(Parameters...), dim3 grid, int threads,
+            std::size_t shared_bytes, const Arguments&... arguments) {
+  if (grid.x == 0 || grid.y == 0 || grid.z == 0) {
+    return;
+  }
+  cudaLaunchConfig_t config{};
+  config.gridDim = grid;
+  config.blockDim = dim3(threads);
+  config.dynamicSmemBytes = shared_bytes;
+  config.stream = stream.select();
+  constexpr std::size_t default_shared_bytes = 48 * 1024;
+  if (shared_bytes > default_shared_bytes) {
+    check(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, max_shared_bytes),
+        "grant a kernel its shared memory");
+  }
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
+}
+
+inline constexpr unsigned all_lanes = 0xFFFFFFFFU;
+
+// Heads of every kind have at most 256 dimensions, so a lane of a warp holds at most this many.
+inline constexpr int lane_dimensions = 8;
+
+__device__ inline int thread_index() {
+  return static_cast<int>(threadIdx.x);
+}
+__device__ inline int block_threads() {
+  return static_cast<int>(blockDim.x);
+}
+__device__ inline int lane_index() {
+  return thread_index() % warp_lanes;
+}
+__device__ inline int warp_index() {
+  return thread_index() / warp_lanes;
+}
+__device__ inline int block_warps() {
+  return block_threads() / warp_lanes;
+}
+
+// Row `row` of a row-major array, which may hold more than 2³¹ elements.
+template <class T>
+__device__ inline T* row_of(T* array, std::size_t row, std::size_t width) {
+  return array + row * width;
+}
+
+struct Sum {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Max {
+  template <class T>
+  __device__ T operator()(T a, T b) const {
+    return max(a, b);
+  }
+};
+
+// Over each run of `Lanes` lanes, all of which receive the result.
+template <int Lanes = warp_lanes, class T, class Combine>
+__device__ inline T warp_reduce(T value, Combine combine) {
+#pragma unroll
+  for (int distance = Lanes / 2; distance > 0; distance /= 2) {
+    value = combine(value, __shfl_xor_sync(all_lanes, value, distance));
+  }
+  return value;
+}
+
+// Every thread receives the result. It is also a barrier. `slots` is shared, one for each warp.
+template <class T, class Combine>
+__device__ inline T block_reduce(T value, Combine combine, T* slots) {
+  value = warp_reduce(value, combine);
+  if (lane_index() == 0) {
+    slots[warp_index()] = value;
+  }
+  __syncthreads();
+  value = slots[0];
+  for (int warp = 1; warp < block_warps(); ++warp) {
+    value = combine(value, slots[warp]);
+  }
+  __syncthreads();
+  return value;
+}
+
+__device__ inline float sigmoid(float x) {
+  return 1 / (1 + expf(-x));
+}
+
+__device__ inline float silu(float x) {
+  return x * sigmoid(x);
+}
+
+// What an RMS norm multiplies by.
+__device__ inline float inverse_rms(float sum_of_squares, int count, float epsilon) {
+  return 1 / sqrtf(sum_of_squares / static_cast<float>(count) + epsilon);
+}
+
+// An integer that orders as the float does, with −0 equal to 0.
+__device__ inline std::uint32_t order_key(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value + 0.0F);
+  return (bits >> 31) != 0 ? ~bits : bits | 0x80000000U;
+}
+
+// A value and its index as one integer, so that the maximum is the largest value and, among equals,
+// the lowest index. Ranks are distinct and above 0, even for values that are not numbers.
+using Rank = unsigned long long;
+
+__device__ inline Rank rank_of(float value, int index) {
+  return (Rank{order_key(value)} << 32) | ~static_cast<std::uint32_t>(index);
+}
+
+__device__ inline int index_of(Rank rank) {
+  return static_cast<int>(~static_cast<std::uint32_t>(rank));
+}
+
+inline constexpr Rank above_all_ranks = ~Rank{0};
+
+// The best rank below `bound` among values[first], values[first + stride] and so on, or 0.
+__device__ inline Rank best_below(Rank bound, const float* values, int first, int stride, int end) {
+  Rank best = 0;
+  for (int index = first; index < end; index += stride) {
+    const Rank rank = rank_of(values[index], index);
+    best = rank < bound ? max(best, rank) : best;
+  }
+  return best;
+}
+
+}  // namespace headgate::engine::cuda

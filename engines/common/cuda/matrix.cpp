@@ -1,0 +1,129 @@
+#include "engines/common/cuda/matrix.h"
+
+#include <atomic>
+#include <future>
+#include <mutex>
+#include <numeric>
+#include <stdexcept>
+#include <thread>
+
+#include "engines/common/cuda/packing.h"
+
+namespace headgate::engine::cuda {
+namespace {
+
+using Stack = std::span<const WeightSource* const>;
+
+// Strips that a thread reads, packs and uploads at once.
+constexpr int batch_strips = 8;
+
+struct CudaMatrix : Matrix {
+  using Matrix::Matrix;
+  Buffer memory;
+  TiledMatrix view;
+};
+
+TiledMatrix lay_out(Arena& arena, const MatrixShape& shape, std::size_t count, bool ordered) {
+  TiledMatrix view = describe_tiles(shape);
+  view.tiles = arena.take<std::byte>(count * view.strips * view.strip_tiles * view.format.bytes);
+  view.units = arena.take<float>(count * view.strips * strip_rows);
+  view.factors = arena.take<float>(count);
+  view.input_orders = ordered ? arena.take<std::int32_t>(count * shape.columns) : nullptr;
+  return view;
+}
+
+// Calls `work` once for each number below `count`, on all cores, and passes on an exception.
+template <class Work>
+void in_parallel(int count, const Work& work) {
+  std::atomic<int> next = 0;
+  const auto drain = [&] {
+    for (int job = next++; job < count; job = next++) {
+      work(job);
+    }
+  };
+  std::vector<std::future<void>> helpers;
+  while (std::ssize(helpers) + 1 < std::min<int>(count, std::thread::hardware_concurrency())) {
+    helpers.push_back(std::async(std::launch::async, drain));
+  }
+  drain();
+  for (auto& helper : helpers) {
+    helper.get();
+  }
+}
+
+void upload_tiles(const Stream& stream, Stack stack, const TiledMatrix& view) {
+  const int batches = divide_up(view.strips, batch_strips);
+  const std::size_t strip_bytes = static_cast<std::size_t>(view.strip_tiles) * view.format.bytes;
+  std::vector<float> units(stack.size() * view.strips * strip_rows);
+  std::mutex uploading;
+  in_parallel(static_cast<int>(stack.size()) * batches, [&](int job) {
+    const int matrix = job / batches;
+    const int first_strip = job % batches * batch_strips;
+    const int first_row = first_strip * strip_rows;
+    const int count = std::min(batch_strips * strip_rows, view.rows - first_row);
+    UnpackedRows rows;
+    stack[matrix]->read(first_row, count, rows);
+    std::vector<std::byte> tiles(divide_up(count, strip_rows) * strip_bytes);
+    const auto batch_units =
+        std::span(units).subspan(matrix * view.strips * strip_rows + first_row);
+    for (int row = 0; row < count; row += strip_rows) {
+      pack_strip(*stack[matrix], rows, row, std::min(strip_rows, count - row),
+                 &tiles[row / strip_rows * strip_bytes],
+                 batch_units.subspan(row).first<strip_rows>());
+    }
+    const std::scoped_lock lock(uploading);
+    stream.upload(view.tile(matrix, first_strip, 0), tiles);
+  });
+  stream.upload(view.units, std::as_bytes(std::span(units)));
+}
+
+void upload_input_orders(const Stream& stream, Stack stack, const TiledMatrix& view) {
+  std::vector<std::int32_t> orders(stack.size() * view.columns);
+  auto to = orders.begin();
+  for (const WeightSource* source : stack) {
+    std::iota(to, to + view.columns, 0);
+    std::ranges::copy(source->input_order(), to);
+    to += view.columns;
+  }
+  stream.upload(view.input_orders, std::as_bytes(std::span(orders)));
+}
+
+}  // namespace
+
+std::size_t matrix_bytes(const MatrixShape& shape) {
+  Arena measure;
+  lay_out(measure, shape, 1, true);
+  return measure.used();
+}
+
+std::unique_ptr<Matrix> load_matrix(const Stream& stream, Stack stack) {
+  const MatrixShape& shape = stack.front()->shape();
+  bool ordered = false;
+  std::vector<float> factors;
+  for (const WeightSource* source : stack) {
+    if (source->shape() != shape) {
+      throw std::invalid_argument("the experts of one layer differ in shape or layout");
+    }
+    ordered |= !source->input_order().empty();
+    factors.push_back(source->factor());
+  }
+  Arena measure;
+  lay_out(measure, shape, stack.size(), ordered);
+  auto matrix = std::make_unique<CudaMatrix>(shape);
+  matrix->memory = stream.allocate(measure.used());
+  Arena arena(matrix->memory.get(), measure.used());
+  matrix->view = lay_out(arena, shape, stack.size(), ordered);
+
+  upload_tiles(stream, stack, matrix->view);
+  stream.upload(matrix->view.factors, std::as_bytes(std::span(factors)));
+  if (ordered) {
+    upload_input_orders(stream, stack, matrix->view);
+  }
+  return matrix;
+}
+
+const TiledMatrix& tiled(const Matrix& matrix) {
+  return static_cast<const CudaMatrix&>(matrix).view;
+}
+
+}  // namespace headgate::engine::cuda

@@ -1,0 +1,19 @@
+// Rows of weights into tiles (tiles.h), on the host.
+#pragma once
+
+#include <span>
+
+#include "engines/common/cuda/tiles.h"
+#include "engines/common/weights/source.h"
+
+namespace headgate::engine::cuda {
+
+// A matrix's format and sizes, without its memory. Throws for a layout that has no kernel.
+TiledMatrix describe_tiles(const MatrixShape& shape);
+
+// Packs the strip that starts at row `first` of `rows`, and of which `count` rows exist. `tiles` is
+// zero on entry.
+void pack_strip(const WeightSource& source, const UnpackedRows& rows, int first, int count,
+                std::byte* tiles, std::span<float, strip_rows> units);
+
+}  // namespace headgate::engine::cuda

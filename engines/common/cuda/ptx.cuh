@@ -1,0 +1,112 @@
+// All inline PTX, for sm_80 and later. The tests replace this header with a host twin, and
+// bench/gpu.sh compares the two on a card, so a primitive added here is added there and to the
+// probe.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+namespace headgate::engine::cuda {
+
+// Two F16 numbers, the first in the low 16 bits.
+using HalfPair = std::uint32_t;
+
+// The block's shared memory, of the size that its launch asked for. Kernels have no other.
+template <class T>
+__device__ inline T* shared_memory() {
+  extern __shared__ uint4 shared_base[];
+  return reinterpret_cast<T*>(shared_base);
+}
+
+__device__ inline std::uint32_t shared_address(const void* pointer) {
+  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Rounds to nearest, ties to even. What is too large becomes infinite.
+__device__ inline HalfPair pack_halves(float low, float high) {
+  HalfPair pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+__device__ inline float half_to_float(std::uint16_t half) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+  return value;
+}
+
+// Both halves of the result are the pair's half number `Half`.
+template <int Half>
+__device__ inline HalfPair spread_half(HalfPair pair) {
+  HalfPair result;
+  if constexpr (Half == 0) {
+    asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {l, l};}" : "=r"(result) : "r"(pair));
+  } else {
+    asm("{.reg .f16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {h, h};}" : "=r"(result) : "r"(pair));
+  }
+  return result;
+}
+
+__device__ inline HalfPair subtract_halves(HalfPair a, HalfPair b) {
+  HalfPair result;
+  asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  return result;
+}
+
+// a × b + c, rounded once.
+__device__ inline HalfPair multiply_add_halves(HalfPair a, HalfPair b, HalfPair c) {
+  HalfPair result;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+// The whole warp: C [16][8] += A [16][16] × B [16][8]. With g = lane / 4 and t = 2 × (lane % 4),
+//   a[i] holds A[g + 8 × (i % 2)][t + 8 × (i / 2)] and the next column,
+//   b0 and b1 hold B[t][g] and B[t + 8][g], each with the next row,
+//   c[i] is C[g + 8 × (i / 2)][t + i % 2].
+__device__ inline void mma(float (&c)[4], const HalfPair (&a)[4], HalfPair b0, HalfPair b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// The whole warp loads four 8 × 8 matrices of halves from shared memory. Lane 8m + r points at row
+// r of matrix m, aligned to 16 bytes. to[m] receives M[g][t] and the next column.
+__device__ inline void load_matrices(HalfPair (&to)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+// The same, but to[m] receives M[t][g] and the next row.
+__device__ inline void load_matrices_transposed(HalfPair (&to)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(shared_address(row))
+               : "memory");
+}
+
+// Starts a copy of 16 aligned bytes from global to shared memory.
+__device__ inline void copy_async(void* to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+               :
+               : "r"(shared_address(to)), "l"(__cvta_generic_to_global(from))
+               : "memory");
+}
+
+// Closes a group of this thread's copies, which may be empty.
+__device__ inline void commit_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all but the newest `Pending` groups of this thread. Other threads need a barrier too.
+template <int Pending>
+__device__ inline void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(Pending) : "memory");
+}
+
+}  // namespace headgate::engine::cuda

@@ -1,0 +1,72 @@
+// The batch of a step, in device memory at fixed addresses. Launches depend only on its counts,
+// never on tokens, positions or pages, so steps of one shape launch the same kernels with the same
+// arguments.
+#pragma once
+
+#include "engines/common/cuda/runtime.h"
+
+namespace headgate::engine::cuda {
+
+struct Sequence {
+  int first_token = 0;  // its first row in the batch
+  int count = 0;
+  int position = 0;
+  int first_page = 0;  // in Step::pages
+  int state_slot = 0;
+};
+
+// A run of one sequence's rows, which one block works on.
+struct Stretch {
+  Sequence sequence;
+  int first = 0;  // counted from the sequence's first row
+  int count = 0;  // 0 or less for a block that has nothing to do
+};
+
+struct Step {
+  Sequence* sequences = nullptr;
+  Token* tokens = nullptr;
+  int* owners = nullptr;  // [tokens]: the index of each token's sequence
+  int* output_rows = nullptr;
+  int* pages = nullptr;
+  int sequence_count = 0;
+  int token_count = 0;
+  int output_count = 0;
+  int shortest = 0;  // the fewest and the most new tokens of any sequence
+  int longest = 0;
+
+  // Blocks that cover every sequence with stretches of `size` rows, when a token is `token_rows`
+  // rows. Each sequence gets one to spare, which makes the number independent of their lengths.
+  constexpr int stretches(int size, int token_rows = 1) const {
+    return token_count * token_rows / size + sequence_count;
+  }
+
+  constexpr int first_stretch(int sequence, int size, int token_rows = 1) const {
+    return sequences[sequence].first_token * token_rows / size + sequence;
+  }
+
+  constexpr Stretch stretch(int index, int size, int token_rows = 1) const {
+    int low = 0;
+    for (int high = sequence_count; high - low > 1;) {
+      const int middle = (low + high) / 2;
+      (first_stretch(middle, size, token_rows) <= index ? low : high) = middle;
+    }
+    const int first = (index - first_stretch(low, size, token_rows)) * size;
+    const int left = sequences[low].count * token_rows - first;
+    return {sequences[low], first, left < size ? left : size};
+  }
+};
+
+class StepUploader {
+ public:
+  static std::size_t bytes(const StepLimits& limits);
+  StepUploader(const Stream& stream, const StepLimits& limits);
+
+  // Throws if the batch is beyond the limits or does not add up.
+  Step upload(const Batch& batch);
+
+ private:
+  StepLimits limits_;
+  Mailbox mailbox_;
+};
+
+}  // namespace headgate::engine::cuda

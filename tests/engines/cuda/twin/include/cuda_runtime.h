@@ -1,0 +1,175 @@
+// The host twin of the part of CUDA that Headgate uses: the runtime's calls and the language's
+// built-ins. With this folder first on the include path, kernels and launch code compile as C++.
+#pragma once
+
+#include <math.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <functional>
+
+#include "tests/engines/cuda/twin/block.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's
+#define __global__
+#define __device__
+#define __host__
+#define __grid_constant__
+#define __launch_bounds__(...)
+
+using dim3 = headgate::twin::Extent;
+
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+
+inline const dim3& threadIdx = headgate::twin::place.thread;
+inline const dim3& blockIdx = headgate::twin::place.block;
+inline const dim3& blockDim = headgate::twin::place.block_size;
+inline const dim3& gridDim = headgate::twin::place.grid_size;
+
+// As on a card, a float that is not a number loses to one that is.
+template <class T>
+T min(T a, T b) {
+  return b < a || a != a ? b : a;  // NOLINT(misc-redundant-expression)
+}
+template <class T>
+T max(T a, T b) {
+  return b > a || a != a ? b : a;  // NOLINT(misc-redundant-expression)
+}
+
+inline void __syncthreads(headgate::twin::Site site = headgate::twin::Site::current()) {
+  headgate::twin::barrier(site);
+}
+
+inline void __syncwarp(headgate::twin::Site site = headgate::twin::Site::current()) {
+  headgate::twin::collective([](headgate::twin::Lanes) {}, nullptr, site);
+}
+
+// Blocks run one at a time, so the twin cannot tell whether a fence is missing.
+inline void __threadfence() {}
+
+template <class T>
+T __shfl_sync(unsigned mask, T value, int lane,
+              headgate::twin::Site site = headgate::twin::Site::current()) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof(T));
+  bits = headgate::twin::shuffle(mask, bits, lane, site);
+  std::memcpy(&value, &bits, sizeof(T));
+  return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int flip,
+                  headgate::twin::Site site = headgate::twin::Site::current()) {
+  return __shfl_sync(mask, value, static_cast<int>(threadIdx.x % 32) ^ flip, site);
+}
+
+template <class T>
+T atomicAdd(T* address, T value) {
+  const T old = *address;
+  *address = old + value;
+  return old;
+}
+
+template <class T>
+T __ldcg(const T* address) {
+  return *address;
+}
+
+inline float __fmul_rn(float a, float b) {
+  const volatile float product = a * b;
+  return product;
+}
+
+// Byte n of the result is the byte of y:x that the low three bits of the selector's nibble n name.
+inline unsigned __byte_perm(unsigned x, unsigned y, unsigned selector) {
+  const std::uint64_t bytes = (std::uint64_t{y} << 32) | x;
+  unsigned result = 0;
+  for (int n = 0; n < 4; ++n) {
+    result |= static_cast<unsigned>((bytes >> (8 * ((selector >> (4 * n)) & 7))) & 0xFF) << (8 * n);
+  }
+  return result;
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+enum cudaError_t {
+  cudaSuccess,
+  cudaErrorInvalidValue,
+  cudaErrorMemoryAllocation,
+  cudaErrorInvalidDeviceFunction,
+  cudaErrorNoKernelImageForDevice,
+  cudaErrorLaunchFailure,
+};
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice };
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+inline constexpr unsigned cudaStreamNonBlocking = 1;
+inline constexpr unsigned cudaEventDisableTiming = 2;
+
+using cudaStream_t = struct CUstream_st*;
+using cudaEvent_t = struct CUevent_st*;
+
+struct cudaDeviceProp {
+  char name[256];
+  int major;
+  int minor;
+  int multiProcessorCount;
+};
+
+struct cudaFuncAttributes {};
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim;
+  dim3 blockDim;
+  std::size_t dynamicSmemBytes;
+  cudaStream_t stream;
+};
+
+const char* cudaGetErrorString(cudaError_t error);
+cudaError_t cudaSetDevice(int ordinal);
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* card, int ordinal);
+cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total);
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags);
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags);
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);
+cudaError_t cudaEventSynchronize(cudaEvent_t event);
+cudaError_t cudaEventDestroy(cudaEvent_t event);
+
+cudaError_t cudaMallocHost(void** memory, std::size_t bytes);
+cudaError_t cudaFreeHost(void* memory);
+cudaError_t cudaMallocAsync(void** memory, std::size_t bytes, cudaStream_t stream);
+cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream);
+cudaError_t cudaMemsetAsync(void* memory, int value, std::size_t bytes, cudaStream_t stream);
+cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream);
+
+namespace headgate::twin {
+cudaError_t grant_shared_memory(const void* kernel, int bytes);
+cudaError_t enqueue_kernel(const cudaLaunchConfig_t& config, const void* kernel,
+                           std::function<void()> thread);
+}  // namespace headgate::twin
+
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, Kernel*) {
+  return cudaSuccess;
+}
+
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute, int bytes) {
+  return headgate::twin::grant_shared_memory(reinterpret_cast<const void*>(kernel), bytes);
+}
+
+template <class... Parameters, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               const Arguments&... arguments) {
+  static_assert((sizeof(Parameters) + ... + 0) <= 4096, "a kernel's parameters are too large");
+  static_assert((std::is_trivially_copyable_v<Parameters> && ...));
+  return headgate::twin::enqueue_kernel(
+      *config, reinterpret_cast<const void*>(kernel),
+      [kernel, ... copies = Parameters(arguments)] { kernel(copies...); });
+}
