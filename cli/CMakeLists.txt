@@ -2,6 +2,8 @@ headgate_library(plan SOURCES plan.cpp USES headgate_fast_single headgate_tp_gen
 
 add_executable(headgate
   main.cpp
+  check.cpp
+  pull.cpp
   worker.cpp
 )
 target_compile_definitions(headgate PRIVATE HEADGATE_VERSION="${PROJECT_VERSION}")
@@ -9,6 +11,8 @@ target_compile_definitions(headgate PRIVATE HEADGATE_VERSION="${PROJECT_VERSION}
 target_compile_options(headgate PRIVATE -O0)
 target_link_libraries(headgate PRIVATE
   CLI11::CLI11
+  headgate_config
+  headgate_hub
   headgate_plan
   headgate_protocol
 )

@@ -10,6 +10,8 @@ int main(int argc, char** argv) {
                "headgate");
   app.set_version_flag("--version", HEADGATE_VERSION);
   app.require_subcommand(1);
+  headgate::cli::add_pull(app);
+  headgate::cli::add_check(app);
   headgate::cli::add_worker(app);
   try {
     app.parse(argc, argv);
