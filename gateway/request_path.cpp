@@ -51,6 +51,9 @@ class RequestPath {
       co_await tokenize();
       Queue::Ticket ticket(services_.queue, routing_);
       const router::Decision decision = co_await wait_for_route(ticket);
+      if (!codec_ && available_codec()) {
+        continue;  // it was routed without tokens, which can now be had
+      }
       if (const auto* start = std::get_if<router::Start>(&decision.outcome)) {
         answered = co_await run_on_engine(start->engine, ticket);
       } else if (std::holds_alternative<router::Overflow>(decision.outcome)) {
@@ -91,8 +94,7 @@ class RequestPath {
   // 3. Text becomes tokens. The tokenizer comes from an engine, so a request that arrives before
   // any has loaded queues without tokens, and comes back here when one has.
   Task<> tokenize() {
-    const auto codec = routing_.pin ? services_.fleet.engine(*routing_.pin).codec()
-                                    : services_.fleet.codec(*model_);
+    const auto codec = available_codec();
     if (!codec || codec == codec_) {
       co_return;
     }
@@ -125,9 +127,7 @@ class RequestPath {
   Task<bool> run_on_engine(router::EngineId id, Queue::Ticket& ticket) {
     backends::ChildEngine& engine = services_.fleet.engine(id);
     if (engine.codec() != codec_) {
-      if (codec_) {  // the model's engines have different checkpoints
-        routing_.pin = id;
-      }
+      routing_.pin = id;  // the model's engines have different checkpoints
       co_return false;
     }
     bind(engine.name());
@@ -222,6 +222,11 @@ class RequestPath {
       }
       co_await visit_.responder.send(events);
     }
+  }
+
+  std::shared_ptr<const text::Codec> available_codec() const {
+    return routing_.pin ? services_.fleet.engine(*routing_.pin).codec()
+                        : services_.fleet.codec(*model_);
   }
 
   void bind(const std::string& backend) {
