@@ -1,0 +1,5 @@
+headgate_test(protocol
+  SOURCES ${here}/codec_test.cpp ${here}/worker_test.cpp
+  USES headgate_protocol OpenSSL::Crypto
+  LABELS sanitize
+)
