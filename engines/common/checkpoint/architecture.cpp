@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "engines/common/checkpoint/file.h"
+
 namespace headgate::engine {
 namespace {
 
@@ -92,15 +94,13 @@ const Names& names_of(const ModelSpec& spec, TensorId id) {
 const Architecture& find_architecture(const Settings& settings, Settings::Key key,
                                       std::string_view Architecture::* name) {
   const std::string_view wanted = settings.text(key);
-  std::string known;
   for (const Architecture& architecture : architectures) {
     // The text part of a multimodal model, saved alone, has a type of its own.
     if (wanted == architecture.*name || wanted == fmt::format("{}_text", architecture.*name)) {
       return architecture;
     }
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", architecture.*name);
   }
-  settings.reject(key, "the supported architectures are " + known);
+  settings.reject(key, "the supported architectures are " + list_names(architectures, name));
 }
 
 Transform transformers_transform(const Architecture& architecture, Role role) {

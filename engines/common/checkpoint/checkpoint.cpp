@@ -4,7 +4,9 @@
 #include <array>
 
 #include "engines/common/checkpoint/file.h"
+#include "engines/common/checkpoint/gguf_file.h"
 #include "engines/common/checkpoint/quantize.h"
+#include "engines/common/checkpoint/safetensors.h"
 #include "engines/common/checkpoint/stored_model.h"
 
 namespace headgate::engine {
@@ -25,30 +27,16 @@ int bits_for(Role role, Quantize quantize) {
   return quantize == Quantize::q8 || sensitive ? 8 : 4;
 }
 
-class Borrowed final : public WeightSource {
- public:
-  explicit Borrowed(const WeightSource& source) : WeightSource(source.shape()), source_(source) {}
-
-  float factor() const override { return source_.factor(); }
-  std::span<const std::int32_t> input_order() const override { return source_.input_order(); }
-  void read(int first_row, int count, UnpackedRows& out) const override {
-    source_.read(first_row, count, out);
-  }
-
- private:
-  const WeightSource& source_;
-};
-
 class OpenCheckpoint final : public Checkpoint {
  public:
   OpenCheckpoint(StoredModel model, Quantize quantize)
       : model_(std::move(model)), quantize_(quantize) {
     bool all_f32 = quantize == Quantize::none;
     for (const auto& [id, stack] : model_.matrices) {
-      const Layout& layout = stack.front().source->shape().layout;
+      const Layout& layout = stack.front().layout;
       all_f32 = all_f32 && layout == f32_layout;
       for (const StoredMatrix& expert : stack) {
-        if (expert.source->shape().layout != layout) {
+        if (expert.layout != layout) {
           refuse("tensor {} is not quantised like {}, but a layer's experts must be alike",
                  expert.name, stack.front().name);
         }
@@ -62,10 +50,10 @@ class OpenCheckpoint final : public Checkpoint {
   std::unique_ptr<WeightSource> matrix(const TensorSpec& tensor, int index) const override {
     const StoredMatrix& stored = model_.matrices.at(tensor.id).at(index);
     const int bits = bits_for(tensor.id.role, quantize_);
-    if (bits != 0 && stored.source->shape().layout.plain()) {
-      return quantized(*stored.source, bits, stored.name);
+    if (bits != 0 && stored.layout.plain()) {
+      return quantized(stored.open(), bits, stored.name);
     }
-    return std::make_unique<Borrowed>(*stored.source);
+    return stored.open();
   }
 
   std::vector<float> vector(const TensorSpec& tensor) const override {
@@ -79,10 +67,30 @@ class OpenCheckpoint final : public Checkpoint {
   Quantize quantize_;
 };
 
+StoredModel open_model(const fs::path& path) {
+  if (!fs::exists(path)) {
+    refuse("{} does not exist", path.string());
+  }
+  if (!fs::is_directory(path)) {
+    return open_gguf(path);
+  }
+  const std::vector<fs::path> ggufs =
+      has_safetensors(path) ? std::vector<fs::path>() : find_gguf_models(path);
+  if (ggufs.size() > 1) {
+    refuse("{} holds {} GGUF models, such as {} and {}: name one", path.string(), ggufs.size(),
+           ggufs[0].filename().string(), ggufs[1].filename().string());
+  }
+  return ggufs.empty() ? open_folder(path) : open_gguf(ggufs.front());
+}
+
 }  // namespace
 
 std::unique_ptr<Checkpoint> open_checkpoint(const fs::path& path, Quantize quantize) {
-  return std::make_unique<OpenCheckpoint>(open_folder(path), quantize);
+  try {
+    return std::make_unique<OpenCheckpoint>(open_model(path), quantize);
+  } catch (const fs::filesystem_error& error) {
+    refuse("cannot read {}: {}", path.string(), error.code().message());
+  }
 }
 
 }  // namespace headgate::engine

@@ -45,6 +45,7 @@ class Checkpoint : public ModelWeights {
   virtual GenerationSettings generation() const = 0;
 };
 
+// `path` is a transformers folder, a GGUF file, or a folder that holds one GGUF model.
 // Reads the headers and checks that every tensor is present, whole and of the right shape. Reads no
 // weights, so it is quick. Throws CheckpointError.
 std::unique_ptr<Checkpoint> open_checkpoint(const std::filesystem::path& path, Quantize quantize);

@@ -217,8 +217,8 @@ void read_yarn(const Settings& parameters, int context, Rope& rope) {
   } else if (above != 0 && below != 0) {
     rope.attention_factor = yarn_scale(rope.factor, above) / yarn_scale(rope.factor, below);
   }
-  parameters.allow_only("attn_factor", {"1", "1E0"});
-  parameters.allow_only("extrapolation_factor", {"1", "1E0"});
+  parameters.allow_only("attn_factor", {"1"});
+  parameters.allow_only("extrapolation_factor", {"1"});
 }
 
 void read_rope(const Settings& text, Config& config) {
@@ -278,6 +278,25 @@ void refuse_other_arithmetic(const Settings& text, const Config& config) {
 
 // GGUF
 
+void read_gguf_layers(const Settings& model, Config& config) {
+  const Architecture& architecture = config.architecture;
+  const int blocks = size(model, "block_count", max_layers);
+  config.drafting_layers =
+      static_cast<int>(model.integer("nextn_predict_layers", 0, blocks - 1, 0));
+  std::vector<LayerSpec>& layers = config.spec.layers;
+  layers = usual_layers(model, architecture, blocks - config.drafting_layers);
+  constexpr Key key = "attention.recurrent_layers";
+  if (architecture.hybrid && model.has(key)) {
+    const std::vector<bool> recurrent = model.flags(key);
+    if (std::ssize(recurrent) != blocks) {
+      model.reject(key, fmt::format("block_count is {}", blocks));
+    }
+    for (std::size_t layer = 0; layer < layers.size(); ++layer) {
+      layers[layer].mixer = recurrent[layer] ? Mixer::delta_net : Mixer::attention;
+    }
+  }
+}
+
 void read_gguf_rope(const Settings& model, Config& config) {
   constexpr Key dimensions = "rope.dimension_count";
   set_rotary_size(model, dimensions,
@@ -295,16 +314,17 @@ void read_gguf_rope(const Settings& model, Config& config) {
     rope.scaling = Rope::Scaling::yarn;
     rope.fast_turns = positive(scaling, "yarn_beta_fast", rope.fast_turns);
     rope.slow_turns = positive(scaling, "yarn_beta_slow", rope.slow_turns);
+    rope.truncate = scaling.flag("yarn_truncate", true);
     if (scaling.has("yarn_attn_factor")) {
       rope.attention_factor = positive(scaling, "yarn_attn_factor");
     }
   } else if (type != "none") {
     scaling.reject("type", "the supported RoPE scalings are none, linear and yarn");
   }
-  scaling.allow_only("attn_factor", {"1E0"});
-  scaling.allow_only("yarn_ext_factor", {"1E0"});
-  scaling.allow_only("yarn_log_multiplier", {"0E0"});
-  scaling.allow_only("alpha", {"0E0"});
+  scaling.allow_only("attn_factor", {"1"});
+  scaling.allow_only("yarn_ext_factor", {"1"});
+  scaling.allow_only("yarn_log_multiplier", {"0"});
+  scaling.allow_only("alpha", {"0"});
   apply_rope(rope, config.spec);
 }
 
@@ -345,9 +365,7 @@ Config read_gguf_config(const Settings& metadata) {
   Config config{find_architecture(metadata, "general.architecture", &Architecture::gguf_name)};
   ModelSpec& spec = config.spec;
   const Settings model = metadata.prefixed(fmt::format("{}.", config.architecture.gguf_name));
-  const int blocks = size(model, "block_count", max_layers);
-  const auto drafting = static_cast<int>(model.integer("nextn_predict_layers", 0, blocks - 1, 0));
-  spec.layers = usual_layers(model, config.architecture, blocks - drafting);
+  read_gguf_layers(model, config);
   read_sizes(model, gguf_keys, config);
   const int head_size = spec.attention.head_size;
   model.integer("attention.value_length", head_size, head_size, head_size);
@@ -365,12 +383,13 @@ Config read_gguf_config(const Settings& metadata) {
   }
   read_gguf_rope(model, config);
   refuse_sliding_window(model, "attention.sliding_window", spec.context);
+  metadata.allow_only("prism.hadamard.version", {});
   model.allow_only("attention.causal", {"true"});
   model.allow_only("expert_gating_func", {"1"});  // softmax
-  model.allow_only("expert_weights_scale", {"0E0", "1E0"});
+  model.allow_only("expert_weights_scale", {"0", "1"});
   for (const Key key : {"attention.scale", "attention.clamp_kqv", "attention.max_alibi_bias",
                         "attn_logit_softcapping", "final_logit_softcapping", "logit_scale"}) {
-    model.allow_only(key, {"0E0"});
+    model.allow_only(key, {"0"});
   }
   return config;
 }

@@ -14,6 +14,7 @@ inline constexpr int max_vocabulary = 1 << 22;
 struct Config {
   Architecture architecture;
   ModelSpec spec;
+  int drafting_layers = 0;  // GGUF: further blocks, which predict further tokens
 };
 
 // config.json, in the notation of transformers 4 or 5.

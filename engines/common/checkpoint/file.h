@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <utility>
@@ -17,6 +18,17 @@ namespace headgate::engine {
 template <class... Arguments>
 [[noreturn]] void refuse(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
   throw CheckpointError(fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+// "a, b, c" from a table, for an error. Empty names are left out.
+template <class Table, class Name = std::identity>
+std::string list_names(const Table& table, Name name = {}) {
+  std::string list;
+  for (const auto& row : table) {
+    const std::string_view next = std::invoke(name, row);
+    list.append(list.empty() || next.empty() ? "" : ", ").append(next);
+  }
+  return list;
 }
 
 class File {

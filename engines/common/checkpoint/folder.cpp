@@ -4,6 +4,7 @@
 
 #include "engines/common/checkpoint/config.h"
 #include "engines/common/checkpoint/generation.h"
+#include "engines/common/checkpoint/module.h"
 #include "engines/common/checkpoint/plain.h"
 #include "engines/common/checkpoint/safetensors.h"
 #include "engines/common/checkpoint/stored_model.h"
@@ -31,6 +32,12 @@ bool is_unused(std::string_view name) {
          std::ranges::any_of(unused_suffixes, [&](auto end) { return name.ends_with(end); });
 }
 
+// Older GPTQ tools write one for every matrix.
+bool is_zero_bias(const Tensor& tensor) {
+  return tensor.name.ends_with(".bias") && tensor.shape.size() == 1 &&
+         std::ranges::all_of(read_floats(tensor), [](float value) { return value == 0; });
+}
+
 // Compares pieces from all over the two: matrices that were trained apart differ in every row.
 bool look_alike(const Tensor& one, const Tensor& other) {
   if (one.type.name != other.type.name || one.shape != other.shape) {
@@ -50,8 +57,9 @@ bool look_alike(const Tensor& one, const Tensor& other) {
 class FolderReader {
  public:
   FolderReader(const std::filesystem::path& folder, const Settings& settings)
-      : config_(read_config(settings)), index_(index_safetensors(folder)) {
-    settings.allow_only("quantization_config", {});
+      : config_(read_config(settings)),
+        quantization_(read_quantization(folder, settings)),
+        index_(index_safetensors(folder)) {
     prefix_ = *std::find_if(model_prefixes.begin(), model_prefixes.end() - 1,
                             [&](auto prefix) { return index_.has_prefix(prefix); });
   }
@@ -69,7 +77,8 @@ class FolderReader {
         model.matrices[tensor.id].push_back(matrix(tensor, name, index));
       }
     }
-    index_.refuse_leftovers(is_unused);
+    index_.refuse_leftovers(
+        [&](std::string_view name) { return is_unused(name) || is_zero_bias(*index_.find(name)); });
     return model;
   }
 
@@ -110,8 +119,7 @@ class FolderReader {
       }
       module.replace(number, 2, std::to_string(index));
     }
-    return {module,
-            plain_matrix(index_.take(module + ".weight").shaped({spec.rows, spec.columns}))};
+    return read_module(index_, quantization_, module, spec.rows, spec.columns);
   }
 
   // One tensor holds each expert's gate rows and then its up rows; another holds the down rows.
@@ -121,10 +129,11 @@ class FolderReader {
     const Tensor stack = index_.take(experts + (down ? "down_proj" : "gate_up_proj"))
                              .shaped({spec.stack, rows, spec.columns});
     const std::int64_t first = index * rows + (spec.id.role == Role::expert_up ? spec.rows : 0);
-    return {stack.name, plain_matrix(stack.rows(first, spec.rows))};
+    return plain_matrix(stack.rows(first, spec.rows));
   }
 
   Config config_;
+  Quantization quantization_;
   TensorIndex index_;
   std::string prefix_;
 };

@@ -18,24 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 namespace json = boost::json;
 
-protocol::Sampling read_sampling(const Settings& settings) {
-  protocol::Sampling sampling;
-  const auto read = [&](Settings::Key key, float& value, double least, double most) {
-    value = static_cast<float>(settings.number(key, least, most, value));
-  };
-  read("temperature", sampling.temperature, 0, 100);
-  read("top_p", sampling.top_p, 1e-9, 1);
-  read("min_p", sampling.min_p, 0, 1);
-  read("repetition_penalty", sampling.repetition_penalty, 1e-3, 100);
-  read("presence_penalty", sampling.presence_penalty, -2, 2);
-  read("frequency_penalty", sampling.frequency_penalty, -2, 2);
-  sampling.top_k = std::max(0, static_cast<int>(settings.integer("top_k", -1, max_vocabulary, 0)));
-  if (!settings.flag("do_sample", true)) {
-    sampling.temperature = 0;
-  }
-  return sampling;
-}
-
 std::string read_chat_template(const fs::path& folder, const Settings& tokenizer_config) {
   constexpr Settings::Key key = "chat_template";
   if (const fs::path path = folder / "chat_template.jinja"; fs::exists(path)) {
@@ -140,6 +122,25 @@ void read_tokenizer(const fs::path& path, const Settings& tokenizer_config, int 
 }
 
 }  // namespace
+
+protocol::Sampling read_sampling(const Settings& settings) {
+  protocol::Sampling sampling;
+  const auto read = [&](Settings::Key key, float& value, double least, double most) {
+    value = static_cast<float>(settings.number(key, least, most, value));
+  };
+  read(settings.either({"temperature", "temp"}), sampling.temperature, 0, 100);
+  read("top_p", sampling.top_p, 1e-9, 1);
+  read("min_p", sampling.min_p, 0, 1);
+  read(settings.either({"repetition_penalty", "penalty_repeat"}), sampling.repetition_penalty, 1e-3,
+       100);
+  read("presence_penalty", sampling.presence_penalty, -2, 2);
+  read("frequency_penalty", sampling.frequency_penalty, -2, 2);
+  sampling.top_k = std::max(0, static_cast<int>(settings.integer("top_k", -1, max_vocabulary, 0)));
+  if (!settings.flag("do_sample", true)) {
+    sampling.temperature = 0;
+  }
+  return sampling;
+}
 
 GenerationSettings read_generation(const fs::path& folder, const Settings& config, int vocabulary) {
   const Settings generation = Settings::read_optional(folder / "generation_config.json");

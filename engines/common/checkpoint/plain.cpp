@@ -10,14 +10,12 @@ namespace {
 
 class PlainMatrix final : public WeightSource {
  public:
-  explicit PlainMatrix(const Tensor& tensor)
-      : WeightSource({static_cast<int>(tensor.shape[0]), static_cast<int>(tensor.shape[1]),
-                      plain_layout(tensor)}),
-        tensor_(tensor) {}
+  PlainMatrix(const MatrixShape& shape, Tensor tensor)
+      : WeightSource(shape), tensor_(std::move(tensor)) {}
 
   void read(int first_row, int count, UnpackedRows& out) const override {
     out.resize(shape().layout, count, shape().columns);
-    tensor_.read(first_row * tensor_.row_bytes(), out.codes);
+    tensor_.read_rows(first_row, out.codes);
   }
 
  private:
@@ -43,14 +41,15 @@ Layout plain_layout(const Tensor& tensor) {
   return type == "F16" ? f16_layout : bf16_layout;
 }
 
-std::unique_ptr<WeightSource> plain_matrix(const Tensor& tensor) {
-  return std::make_unique<PlainMatrix>(tensor);
+StoredMatrix plain_matrix(const Tensor& tensor) {
+  return stored_matrix<PlainMatrix>(tensor.name, matrix_shape(tensor, plain_layout(tensor)),
+                                    tensor);
 }
 
 std::vector<float> read_floats(const Tensor& tensor) {
   const Layout layout = plain_layout(tensor);
   std::vector<std::uint8_t> bytes(tensor.bytes());
-  tensor.read(0, bytes);
+  tensor.read_rows(0, bytes);
   std::vector<float> values(bytes.size() / layout.code_bytes());
   widen(layout.codes, bytes.data(), values);
   return values;

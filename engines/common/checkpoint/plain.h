@@ -2,12 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <vector>
 
+#include "engines/common/checkpoint/stored_model.h"
 #include "engines/common/checkpoint/tensor.h"
-#include "engines/common/weights/source.h"
 
 namespace headgate::engine {
 
@@ -15,7 +14,7 @@ namespace headgate::engine {
 Layout plain_layout(const Tensor& tensor);
 
 // `tensor` is [rows, columns].
-std::unique_ptr<WeightSource> plain_matrix(const Tensor& tensor);
+StoredMatrix plain_matrix(const Tensor& tensor);
 
 std::vector<float> read_floats(const Tensor& tensor);
 

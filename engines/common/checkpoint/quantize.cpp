@@ -107,21 +107,21 @@ HEADGATE_VECTORIZED bool quantize_tile(const float* __restrict values,
 
 class QuantizedMatrix final : public WeightSource {
  public:
-  QuantizedMatrix(const WeightSource& plain, int bits, std::string name)
-      : WeightSource({plain.shape().rows, plain.shape().columns, symmetric_layout(bits)}),
-        plain_(plain),
+  QuantizedMatrix(std::unique_ptr<WeightSource> plain, int bits, std::string name)
+      : WeightSource({plain->shape().rows, plain->shape().columns, symmetric_layout(bits)}),
+        plain_(std::move(plain)),
         name_(std::move(name)) {}
 
   void read(int first_row, int count, UnpackedRows& out) const override {
     constexpr int rows_at_once = 8;
     const std::size_t columns = shape().columns;
-    const std::size_t row_bytes = columns * plain_.shape().layout.code_bytes();
+    const std::size_t row_bytes = columns * plain_->shape().layout.code_bytes();
     const std::size_t scale_bytes = 2 * shape().layout.groups(shape().columns);
     out.resize(shape().layout, count, shape().columns);
     UnpackedRows stored;
     for (int row = 0; row < count; ++row) {
       if (row % rows_at_once == 0) {
-        plain_.read(first_row + row, std::min(rows_at_once, count - row), stored);
+        plain_->read(first_row + row, std::min(rows_at_once, count - row), stored);
       }
       quantize_row(&stored.codes[row % rows_at_once * row_bytes], &out.codes[row * columns],
                    &out.scales[row * scale_bytes]);
@@ -130,7 +130,7 @@ class QuantizedMatrix final : public WeightSource {
 
  private:
   void quantize_row(const std::uint8_t* in, std::uint8_t* codes, std::uint8_t* scales) const {
-    const Layout& from = plain_.shape().layout;
+    const Layout& from = plain_->shape().layout;
     const Layout& to = shape().layout;
     std::array<float, tile_columns> values;
     std::array<std::uint8_t, tile_columns> tile_codes;
@@ -150,14 +150,15 @@ class QuantizedMatrix final : public WeightSource {
     }
   }
 
-  const WeightSource& plain_;
+  std::unique_ptr<WeightSource> plain_;
   std::string name_;
 };
 
 }  // namespace
 
-std::unique_ptr<WeightSource> quantized(const WeightSource& plain, int bits, std::string name) {
-  return std::make_unique<QuantizedMatrix>(plain, bits, std::move(name));
+std::unique_ptr<WeightSource> quantized(std::unique_ptr<WeightSource> plain, int bits,
+                                        std::string name) {
+  return std::make_unique<QuantizedMatrix>(std::move(plain), bits, std::move(name));
 }
 
 }  // namespace headgate::engine

@@ -8,8 +8,9 @@
 
 namespace headgate::engine {
 
-// `plain` has a plain layout and outlives the result; `bits` is 4 or 8. Reading throws if a weight
+// `plain` has a plain layout; `bits` is 4 or 8. Reading throws if a weight
 // is not finite, and calls the matrix `name`.
-std::unique_ptr<WeightSource> quantized(const WeightSource& plain, int bits, std::string name);
+std::unique_ptr<WeightSource> quantized(std::unique_ptr<WeightSource> plain, int bits,
+                                        std::string name);
 
 }  // namespace headgate::engine

@@ -12,6 +12,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* single_file = "model.safetensors";
+constexpr const char* shard_list = "model.safetensors.index.json";
+
 constexpr auto element_types = std::to_array<ElementType>({
     {"BOOL", 1, 1},
     {"U8", 1, 1},
@@ -92,17 +95,20 @@ std::set<std::string> shard_names(const fs::path& list) {
 
 }  // namespace
 
+bool has_safetensors(const fs::path& folder) {
+  return fs::exists(folder / single_file) || fs::exists(folder / shard_list);
+}
+
 TensorIndex index_safetensors(const fs::path& folder) {
+  if (!has_safetensors(folder)) {
+    refuse("{} has no {}, {} or .gguf file", folder.string(), single_file, shard_list);
+  }
   TensorIndex index(folder.string());
-  if (const fs::path single = folder / "model.safetensors"; fs::exists(single)) {
-    index.add(read_tensors(single));
-  } else if (const fs::path list = folder / "model.safetensors.index.json"; fs::exists(list)) {
-    for (const std::string& shard : shard_names(list)) {
-      index.add(read_tensors(folder / shard));
-    }
-  } else {
-    refuse("{} has no model.safetensors, model.safetensors.index.json or .gguf file",
-           folder.string());
+  const std::set<std::string> files = fs::exists(folder / single_file)
+                                          ? std::set<std::string>{single_file}
+                                          : shard_names(folder / shard_list);
+  for (const std::string& file : files) {
+    index.add(read_tensors(folder / file));
   }
   return index;
 }

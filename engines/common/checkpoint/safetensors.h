@@ -7,6 +7,8 @@
 
 namespace headgate::engine {
 
+bool has_safetensors(const std::filesystem::path& folder);
+
 // The tensors of model.safetensors, or else of the shards that model.safetensors.index.json lists.
 TensorIndex index_safetensors(const std::filesystem::path& folder);
 

@@ -34,6 +34,10 @@ std::optional<std::int64_t> integer_within(const json::value& value, std::int64_
   return number;
 }
 
+std::string written(const json::value& value) {
+  return value.is_double() ? fmt::format("{}", value.get_double()) : json::serialize(value);
+}
+
 }  // namespace
 
 Settings::Settings(json::value&& root, std::string file) : file_(std::move(file)) {
@@ -167,6 +171,17 @@ std::vector<std::int64_t> Settings::integers(Key key, std::int64_t least, std::i
   return result;
 }
 
+std::vector<bool> Settings::flags(Key key) const {
+  std::vector<bool> result;
+  for (const json::value& value : as_list(find(key))) {
+    if (!value.is_bool()) {
+      reject(key, "true or false is needed for each");
+    }
+    result.push_back(value.get_bool());
+  }
+  return result;
+}
+
 std::vector<std::string_view> Settings::texts(Key key) const {
   std::vector<std::string_view> result;
   for (const json::value& value : as_list(find(key))) {
@@ -183,25 +198,18 @@ void Settings::allow_only(Key key, std::initializer_list<std::string_view> value
   if (value == nullptr) {
     return;
   }
-  const std::string written = json::serialize(*value);
-  if (written == "{}" || written == "[]" || std::ranges::count(values, written) > 0) {
+  const std::string text = written(*value);
+  if (text == "{}" || text == "[]" || std::ranges::count(values, text) > 0) {
     return;
   }
-  std::string allowed;
-  for (const std::string_view option : values) {
-    allowed += fmt::format("{}{}", allowed.empty() ? "" : " or ", option);
-  }
-  reject(key, allowed.empty() ? "that is not supported" : "only " + allowed + " is supported");
+  reject(key, values.size() == 0 ? "that is not supported"
+                                 : "the supported values are " + list_names(values));
 }
 
 void Settings::reject(Key key, std::string_view reason) const {
   const json::value* value = find(key);
-  std::string written = "missing";
-  if (value != nullptr) {
-    written = value->is_double() ? fmt::format("{:g}", value->get_double())
-                                 : fmt::format("{:.80}", json::serialize(*value));
-  }
-  refuse("{}: {}{}{} is {}, but {}", file_, path_, prefix_, key, written, reason);
+  refuse("{}: {}{}{} is {:.80}, but {}", file_, path_, prefix_, key,
+         value != nullptr ? written(*value) : "missing", reason);
 }
 
 }  // namespace headgate::engine

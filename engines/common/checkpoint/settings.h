@@ -50,6 +50,7 @@ class Settings {
 
   // A list, or a single value as a list of one; empty if absent.
   std::vector<std::int64_t> integers(Key key, std::int64_t least, std::int64_t most) const;
+  std::vector<bool> flags(Key key) const;
   std::vector<std::string_view> texts(Key key) const;
 
   // Refuses the setting unless it is absent, an empty list or object, or one of these JSON texts.

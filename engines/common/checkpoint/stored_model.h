@@ -14,8 +14,16 @@ namespace headgate::engine {
 
 struct StoredMatrix {
   std::string name;
-  std::unique_ptr<WeightSource> source;
+  Layout layout;
+  // Each source has buffers of its own, which go when it does.
+  std::function<std::unique_ptr<WeightSource>()> open;
 };
+
+// A matrix that opens as Source(shape, parts).
+template <class Source, class Parts>
+StoredMatrix stored_matrix(std::string name, const MatrixShape& shape, const Parts& parts) {
+  return {std::move(name), shape.layout, [=] { return std::make_unique<Source>(shape, parts); }};
+}
 
 struct StoredModel {
   ModelSpec spec;
@@ -26,5 +34,8 @@ struct StoredModel {
 
 // A folder as transformers saves it: config.json, safetensors and the tokenizer's files.
 StoredModel open_folder(const std::filesystem::path& folder);
+
+// A GGUF file, or any one part of a split model.
+StoredModel open_gguf(const std::filesystem::path& path);
 
 }  // namespace headgate::engine

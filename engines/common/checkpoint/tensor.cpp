@@ -33,6 +33,23 @@ Tensor Tensor::rows(std::int64_t first, std::int64_t count) const {
   return {name, type, {count, shape.back()}, file, offset + first * row_bytes()};
 }
 
+void Tensor::read_rows(std::int64_t first, std::span<std::uint8_t> out) const {
+  const std::uint64_t size = row_bytes();
+  if (paired_rows == 0) {
+    read(first * size, out);
+    return;
+  }
+  const int half = paired_rows / 2;
+  std::vector<std::uint8_t> run(paired_rows * size);
+  for (std::int64_t row = first; !out.empty(); ++row, out = out.subspan(size)) {
+    const std::int64_t place = row % paired_rows;
+    if (row == first || place == 0) {
+      read((row - place) * size, run);
+    }
+    std::copy_n(&run[(place % half * 2 + place / half) * size], size, out.data());
+  }
+}
+
 bool Tensor::has_shape(const Shape& wanted) const {
   return squeezed(shape) == squeezed(wanted);
 }

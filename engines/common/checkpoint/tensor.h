@@ -30,6 +30,8 @@ struct Tensor {
   Shape shape;
   std::shared_ptr<const File> file;
   std::uint64_t offset = 0;
+  // If not 0: in each run of this many rows, rows i and i + half are stored as neighbours.
+  int paired_rows = 0;
 
   // Refuses a shape that is too large to be true, or that splits a block.
   std::uint64_t bytes() const;
@@ -38,9 +40,12 @@ struct Tensor {
   // Some rows as a matrix, with all dimensions but the last counted as one.
   Tensor rows(std::int64_t first, std::int64_t count) const;
 
+  // Fills `out` with bytes as they are stored.
   void read(std::uint64_t first_byte, std::span<std::uint8_t> out) const {
     file->read(offset + first_byte, out);
   }
+  // Fills `out` with whole rows, in their true order.
+  void read_rows(std::int64_t first, std::span<std::uint8_t> out) const;
 
   // Dimensions of 1 do not count: files differ in which of them they keep.
   bool has_shape(const Shape& wanted) const;
@@ -51,6 +56,11 @@ struct Tensor {
   // Throws "FILE: tensor NAME PROBLEM".
   [[noreturn]] void reject(std::string_view problem) const;
 };
+
+// Of a tensor that is [rows, columns].
+inline MatrixShape matrix_shape(const Tensor& tensor, const Layout& layout) {
+  return {static_cast<int>(tensor.shape[0]), static_cast<int>(tensor.shape[1]), layout};
+}
 
 // Remembers which tensors were taken, so that none that would change the result goes unnoticed.
 class TensorIndex {

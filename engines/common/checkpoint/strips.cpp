@@ -1,0 +1,81 @@
+#include "engines/common/checkpoint/strips.h"
+
+#include <algorithm>
+#include <array>
+
+namespace headgate::engine {
+namespace {
+
+constexpr int strip_bytes = 4096;  // of each line: enough that copying outweighs the system call
+constexpr int pieces = 16;         // of a strip, which threads load independently
+constexpr int cache_line = 64;
+
+}  // namespace
+
+struct Strips::Strip {
+  struct Piece {
+    std::mutex mutex;
+    bool loaded = false;
+  };
+
+  int unclaimed_rows = 0;
+  std::size_t width = 0;
+  std::size_t stride = 0;
+  std::unique_ptr<std::uint8_t[]> bytes;
+  std::array<Piece, pieces> parts;
+};
+
+Strips::Strips(Tensor tensor, int rows)
+    : tensor_(std::move(tensor)),
+      rows_(rows),
+      row_bits_(static_cast<int>(8 * tensor_.row_bytes() / rows)),
+      strip_rows_(8 * strip_bytes / row_bits_),
+      strips_((rows + strip_rows_ - 1) / strip_rows_) {}
+
+void Strips::visit(int first_row, int count, const Visitor& visitor) const {
+  for (int done = 0; done < count;) {
+    const int index = (first_row + done) / strip_rows_;
+    const int first = (first_row + done) % strip_rows_;
+    const int rows = std::min(count - done, strip_rows_ - first);
+    const std::shared_ptr<Strip> strip = claim(index, rows);
+    load(*strip, index, first / rows);
+    visitor({strip->bytes.get(), static_cast<std::size_t>(tensor_.shape[0]), strip->stride}, first,
+            rows, done);
+    done += rows;
+  }
+}
+
+std::shared_ptr<Strips::Strip> Strips::claim(int index, int rows) const {
+  const std::scoped_lock lock(mutex_);
+  std::shared_ptr<Strip>& strip = strips_[index];
+  if (!strip) {
+    auto fresh = std::make_shared<Strip>();
+    fresh->unclaimed_rows = std::min(strip_rows_, rows_ - index * strip_rows_);
+    fresh->width = fresh->unclaimed_rows * row_bits_ / 8;
+    // An odd count of cache lines keeps a column of the strip from falling into one cache set.
+    fresh->stride = ((fresh->width + cache_line - 1) / cache_line | 1) * cache_line;
+    fresh->bytes = std::make_unique_for_overwrite<std::uint8_t[]>(tensor_.shape[0] * fresh->stride);
+    strip = std::move(fresh);
+  }
+  strip->unclaimed_rows -= rows;
+  return strip->unclaimed_rows > 0 ? strip : std::exchange(strip, nullptr);
+}
+
+// Threads start at different pieces, and go on past those that another has loaded.
+void Strips::load(Strip& strip, int index, int first_piece) const {
+  const std::int64_t lines = tensor_.shape[0];
+  for (int step = 0; step < pieces; ++step) {
+    const int piece = (first_piece % pieces * 7 + step) % pieces;
+    const std::scoped_lock lock(strip.parts[piece].mutex);
+    if (strip.parts[piece].loaded) {
+      continue;
+    }
+    for (std::int64_t line = lines * piece / pieces; line < lines * (piece + 1) / pieces; ++line) {
+      tensor_.read(line * tensor_.row_bytes() + std::int64_t{index} * strip_bytes,
+                   {&strip.bytes[line * strip.stride], strip.width});
+    }
+    strip.parts[piece].loaded = true;
+  }
+}
+
+}  // namespace headgate::engine
