@@ -62,32 +62,39 @@ void move_plane(Quads& quads, std::uint8_t* plane, int row) {
 }
 
 template <Direction Way, int Bits>
-void move_planes(std::uint8_t* plain, std::uint8_t* packed, int row, int columns) {
+void move_planes(const Panel& panel, std::uint8_t* plain, int row) {
   constexpr int low = low_plane_bits(Bits);
-  for (int column = 0; column < columns; column += step_columns, packed += Bits * line_bytes) {
+  const Pieces pieces = panel.pieces;
+  for (int piece = 0, count = panel.format->pieces(); piece < count; ++piece) {
     Quads quads{};
     if constexpr (Way == Direction::pack) {
-      std::memcpy(quads.data(), plain + column, step_columns);
+      std::memcpy(quads.data(), plain + piece * step_columns, step_columns);
     }
-    move_plane<Way, low, 0>(quads, packed, row);
-    move_plane<Way, Bits - low, low>(quads, packed + low * line_bytes, row);
+    move_plane<Way, low, 0>(quads, pieces[piece], row);
+    move_plane<Way, Bits - low, low>(quads, pieces[piece] + low * line_bytes, row);
     if constexpr (Way == Direction::unpack) {
-      std::memcpy(plain + column, quads.data(), step_columns);
+      std::memcpy(plain + piece * step_columns, quads.data(), step_columns);
     }
   }
 }
 
+// `plain` is a whole row, padded.
 template <Direction Way>
-void move_codes(const Layout& layout, std::uint8_t* plain, std::uint8_t* packed, int row,
-                int columns) {
-  if (!is_integral(layout)) {
-    const int unit = layout.codes == Codes::bf16 ? 4 : layout.code_bytes();
-    move_units<Way>(unit, plain, packed, row, columns * layout.code_bytes() / unit);
+void move_codes(const Panel& panel, std::uint8_t* plain, int row) {
+  const PanelFormat& format = *panel.format;
+  const Layout& layout = format.layout;
+  if (is_integral(layout)) {
+    constexpr std::array by_bits = {move_planes<Way, 3>, move_planes<Way, 4>, move_planes<Way, 5>,
+                                    move_planes<Way, 6>, move_planes<Way, 8>, move_planes<Way, 8>};
+    by_bits[layout.bits - 3](panel, plain, row);
     return;
   }
-  constexpr std::array by_bits = {move_planes<Way, 3>, move_planes<Way, 4>, move_planes<Way, 5>,
-                                  move_planes<Way, 6>, move_planes<Way, 8>, move_planes<Way, 8>};
-  by_bits[layout.bits - 3](plain, packed, row, columns);
+  const int place = layout.codes == Codes::bf16 ? row % 16 * 2 + row / 16 : row;
+  const int bytes = layout.code_bytes();
+  for (int piece = 0, count = format.pieces(); piece < count; ++piece) {
+    move_units<Way>(bytes, plain + piece * format.piece_columns * bytes, panel.pieces[piece], place,
+                    format.piece_columns);
+  }
 }
 
 // Moves one field of a record's groups, of which there are `total` in the whole row.
@@ -109,24 +116,23 @@ void move_groups(const PanelFormat& format, int block, int total, int bytes, std
 
 // Moves row `index` of `rows` to or from row `row` of a panel.
 template <Direction Way>
-void move_row(const PanelFormat& format, int columns, UnpackedRows& rows, std::size_t index,
-              std::uint8_t* panel, int row) {
+void move_row(const Panel& panel, int columns, UnpackedRows& rows, std::size_t index, int row) {
+  const PanelFormat& format = *panel.format;
   const Layout& layout = format.layout;
+  const std::span codes(&rows.codes[index * columns * layout.code_bytes()],
+                        columns * layout.code_bytes());
+  if (columns == format.columns) {
+    move_codes<Way>(panel, codes.data(), row);
+  } else {
+    std::vector<std::uint8_t> padded(format.columns * layout.code_bytes());
+    std::ranges::copy(codes, padded.begin());
+    move_codes<Way>(panel, padded.data(), row);
+    std::copy_n(padded.begin(), codes.size(), codes.begin());
+  }
   const int groups = layout.groups(columns);
   for (int block = 0; block < format.blocks(); ++block) {
     const Record& record = format.record(block);
-    std::uint8_t* data = panel + format.start(block);
-    std::uint8_t* codes =
-        &rows.codes[(index * columns + block * block_columns) * layout.code_bytes()];
-    const int present = std::min(block_columns, columns - block * block_columns);
-    if (present == format.width(block)) {
-      move_codes<Way>(layout, codes, data + record.codes, row, present);
-    } else {
-      std::array<std::uint8_t, block_columns * sizeof(float)> padded{};
-      std::copy_n(codes, present * layout.code_bytes(), padded.begin());
-      move_codes<Way>(layout, padded.data(), data + record.codes, row, format.width(block));
-      std::copy_n(padded.begin(), present * layout.code_bytes(), codes);
-    }
+    std::uint8_t* data = panel.record(block);
     if (const int bytes = layout.scale_bytes(); bytes > 0) {
       move_groups<Way>(format, block, groups, bytes, &rows.scales[index * groups * bytes], data,
                        row);
@@ -145,6 +151,10 @@ void move_row(const PanelFormat& format, int columns, UnpackedRows& rows, std::s
   }
 }
 
+std::size_t strand_bytes(const PanelFormat& format, std::size_t panels) {
+  return (panels * format.pieces() + strand_count - 1) / strand_count * format.piece_bytes;
+}
+
 // A packed matrix read back, so that `dequantize` stays the only statement of what a layout means.
 class PanelSource final : public WeightSource {
  public:
@@ -155,8 +165,7 @@ class PanelSource final : public WeightSource {
   void read(int first_row, int count, UnpackedRows& out) const override {
     out.resize(shape().layout, count, shape().columns);
     for (int index = 0; index < count; ++index) {
-      move_row<Direction::unpack>(*panel_.format, shape().columns, out, index,
-                                  const_cast<std::uint8_t*>(panel_.data), first_row + index);
+      move_row<Direction::unpack>(panel_, shape().columns, out, index, first_row + index);
     }
   }
 
@@ -179,13 +188,17 @@ std::shared_ptr<std::uint8_t> Arena::take(std::size_t bytes) {
 }
 
 std::size_t PackedMatrix::bytes(const MatrixShape& shape) {
-  return ceil_div(shape.rows, panel_rows) * PanelFormat(shape.layout, shape.columns).bytes();
+  const PanelFormat format(shape.layout, shape.columns);
+  const std::size_t panels = ceil_div(shape.rows, panel_rows);
+  return (strand_count * strand_bytes(format, panels) + panels * format.record_bytes() + 63) / 64 *
+         64;
 }
 
 PackedMatrix::PackedMatrix(std::span<const WeightSource* const> stack, Arena& arena,
                            ThreadPool& pool)
     : Matrix(stack.front()->shape()),
       format_(shape().layout, shape().columns),
+      strand_bytes_(strand_bytes(format_, stack.size() * panels())),
       data_(arena.take(stack.size() * bytes(shape()))) {
   for (const WeightSource* source : stack) {
     const auto order = source->input_order();
@@ -206,13 +219,21 @@ PackedMatrix::PackedMatrix(std::span<const WeightSource* const> stack, Arena& ar
       return;
     }
     for (int index = 0; index < count; ++index) {
-      move_row<Direction::pack>(format_, shape().columns, buffers[thread], index,
-                                address((first + index) / panel_rows, expert), index % panel_rows);
+      move_row<Direction::pack>(panel((first + index) / panel_rows, expert), shape().columns,
+                                buffers[thread], index, index % panel_rows);
     }
   });
   if (failure) {
     std::rethrow_exception(failure);
   }
+}
+
+Panel PackedMatrix::panel(int index, int expert) const {
+  const std::size_t number = expert * panels() + index;
+  return {.format = &format_,
+          .records = data_.get() + strand_count * strand_bytes_ + number * format_.record_bytes(),
+          .pieces = {data_.get(), strand_bytes_, number * format_.pieces(), format_.piece_bytes},
+          .factor = members_[expert].factor};
 }
 
 const std::int32_t* PackedMatrix::input_order(int expert) const {

@@ -31,9 +31,7 @@ class PackedMatrix final : public Matrix {
   static std::size_t bytes(const MatrixShape& shape);
 
   int panels() const { return ceil_div(shape().rows, panel_rows); }
-  Panel panel(int index, int expert = 0) const {
-    return {&format_, address(index, expert), members_[expert].factor};
-  }
+  Panel panel(int index, int expert = 0) const;
 
   // Null if the columns are in input order.
   const std::int32_t* input_order(int expert) const;
@@ -46,13 +44,10 @@ class PackedMatrix final : public Matrix {
     std::vector<std::int32_t> input_order;
   };
 
-  std::uint8_t* address(int index, int expert) const {
-    return data_.get() + (expert * panels() + index) * format_.bytes();
-  }
-
   PanelFormat format_;
   std::vector<Member> members_;
-  std::shared_ptr<std::uint8_t> data_;
+  std::size_t strand_bytes_;
+  std::shared_ptr<std::uint8_t> data_;  // the strands, then the records
 };
 
 }  // namespace headgate::engine::cpu

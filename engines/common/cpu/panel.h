@@ -1,14 +1,18 @@
-// How the CPU stores a matrix: as panels of 32 rows that a kernel reads from start to end.
+// How the CPU stores a matrix: as panels of 32 rows, with columns padded to a multiple of 32.
 //
-// A panel is a record for each block of 256 columns, padded to whole steps of 32 columns. A record
-// is its scales, offsets, block scale and block minimum, each [groups][32 rows], and then its
-// codes:
+// A panel's codes are cut into pieces of a few columns:
 //
-//   F32, F16, FP8   [column][32 rows]
-//   BF16            [column / 2][32 rows][2]
-//   integer, table  for each step, the low bit plane and then the high one. A plane of b bits is b
-//                   lines of [32 rows][4 bytes]. Columns 4q to 4q + 3 (quad q) are the four bytes
+//   F32, F16, FP8   [16 columns][32 rows]
+//   BF16            the same, with rows in the order 0, 16, 1, 17...: a word gives two floats
+//   integer, table  32 columns (a step), as a low bit plane and then a high one. A plane of b bits
+//   is
+//                   b lines of [32 rows][4 bytes]. Columns 4q to 4q + 3 (quad q) are the four bytes
 //                   of line q / (8 / b), from bit q % (8 / b) × b on.
+//
+// A matrix's pieces are dealt in turn to four strands, which lie far apart. A core that reads panel
+// after panel thus follows four streams, and gets a third more from memory than it does from one.
+//
+// Scales lie apart from the codes, as a record for each block of 256 columns of a panel.
 #pragma once
 
 #include <cstddef>
@@ -23,6 +27,7 @@ inline constexpr int panel_rows = 32;
 inline constexpr int step_columns = 32;
 inline constexpr int step_quads = step_columns / 4;
 inline constexpr int line_bytes = 4 * panel_rows;
+inline constexpr int strand_count = 4;
 
 constexpr int ceil_div(int value, int unit) {
   return (value + unit - 1) / unit;
@@ -41,15 +46,14 @@ constexpr bool is_integral(const Layout& layout) {
   return layout.codes == Codes::integer || layout.codes == Codes::table;
 }
 
-// Where a record's parts start, in bytes.
+// Where a record's parts start, in bytes. Its scales come first. Each part is [groups][32 rows], or
+// [32 rows] for the block's own.
 struct Record {
-  int group =
-      0;  // columns of a stored scale: a layout's group is repeated so as not to span blocks
+  int group = 0;  // columns of a stored scale: a layout's is repeated, so as not to span blocks
   int groups = 0;
   int offsets = 0;
   int block_scales = 0;
   int block_minimums = 0;
-  int codes = 0;
   int bytes = 0;
 
   constexpr Record(const Layout& layout, int columns)
@@ -58,39 +62,55 @@ struct Record {
         offsets(groups * panel_rows * layout.scale_bytes()),
         block_scales(offsets + (layout.offsets == Offsets::fixed ? 0 : groups * panel_rows)),
         block_minimums(block_scales + (layout.scales == Scales::two_level ? 2 * panel_rows : 0)),
-        codes(round_up(block_minimums + (layout.offsets == Offsets::two_level ? 2 * panel_rows : 0),
-                       64)),
-        bytes(codes + columns * panel_rows * layout.bits / 8) {}
+        bytes(block_minimums + (layout.offsets == Offsets::two_level ? 2 * panel_rows : 0)) {}
 };
 
 // The shape that all panels of a matrix share.
 struct PanelFormat {
   Layout layout;
   int columns = 0;  // padded
+  int piece_columns = 0;
+  int piece_bytes = 0;
   Record whole;
   Record last;
 
   constexpr PanelFormat(const Layout& weights, int unpadded_columns)
       : layout(weights),
         columns(round_up(unpadded_columns, step_columns)),
+        piece_columns(is_integral(weights) ? step_columns : 16),
+        piece_bytes(piece_columns * panel_rows * weights.bits / 8),
         whole(weights, block_columns),
         last(weights, (columns - 1) % block_columns + 1) {}
 
+  constexpr int pieces() const { return columns / piece_columns; }
   constexpr int blocks() const { return ceil_div(columns, block_columns); }
   constexpr const Record& record(int block) const { return block + 1 < blocks() ? whole : last; }
   constexpr int width(int block) const {
     return block + 1 < blocks() ? block_columns : columns - block * block_columns;
   }
-  constexpr std::size_t start(int block) const {
-    return static_cast<std::size_t>(block) * whole.bytes;
+  constexpr int record_bytes() const { return (blocks() - 1) * whole.bytes + last.bytes; }
+};
+
+// Consecutive pieces of codes.
+struct Pieces {
+  std::uint8_t* strands = nullptr;
+  std::size_t strand_bytes = 0;
+  std::size_t first = 0;
+  int bytes = 0;  // of each
+
+  std::uint8_t* operator[](int index) const {
+    const std::size_t piece = first + index;
+    return strands + piece % strand_count * strand_bytes + piece / strand_count * bytes;
   }
-  constexpr std::size_t bytes() const { return start(blocks() - 1) + last.bytes; }
 };
 
 struct Panel {
   const PanelFormat* format = nullptr;
-  const std::uint8_t* data = nullptr;
+  std::uint8_t* records = nullptr;
+  Pieces pieces;
   float factor = 1;
+
+  std::uint8_t* record(int block) const { return records + block * format->whole.bytes; }
 };
 
 }  // namespace headgate::engine::cpu

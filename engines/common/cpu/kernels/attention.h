@@ -124,7 +124,8 @@ void attend_pages(const Attention& op, const AttentionTask& task, PartialAttenti
   for (int first = task.first_page; first < task.end_page; first += softmax_pages) {
     const int pages = min(softmax_pages, task.end_page - first);
     for (int page = 0; page < pages; ++page) {
-      multiply_floats<Kind>(cache(first + page).keys, size, {task.queries, size, task.rows},
+      multiply_floats<Kind>(contiguous(cache(first + page).keys, size),
+                            {task.queries, size, task.rows},
                             Overwrite{scores + page * page_tokens, softmax_keys});
     }
     for (int row = 0; row < task.rows; ++row) {
@@ -135,8 +136,8 @@ void attend_pages(const Attention& op, const AttentionTask& task, PartialAttenti
     for (int page = 0; page < pages; ++page) {
       const FloatRows weights{scores + page * page_tokens, softmax_keys, task.rows};
       for (int i = 0; i < size; i += panel_rows) {
-        multiply_floats<Kind>(cache(first + page).values + i * page_tokens, page_tokens, weights,
-                              Update{partial.values + i, size});
+        multiply_floats<Kind>(contiguous(cache(first + page).values + i * page_tokens, page_tokens),
+                              weights, Update{partial.values + i, size});
       }
     }
   }

@@ -96,7 +96,8 @@ inline void delta_step(const DeltaNetShape& shape, const HeadTokens& token, floa
   for (int first = 0; first < shape.value_size; first += panel_rows) {
     float* panel = state + first * shape.key_size;
     alignas(64) float read[2][panel_rows];
-    multiply_floats<Codes::f32, 2>(panel, shape.key_size, query_and_key, Overwrite{read[0]});
+    multiply_floats<Codes::f32, 2>(contiguous(panel, shape.key_size), query_and_key,
+                                   Overwrite{read[0]});
     for (int i = 0; i < panel_rows; i += lanes) {
       const Floats change =
           token.strength[0] * (load(token.values + first + i) - token.keep[0] * load(read[1] + i));
@@ -119,9 +120,9 @@ struct alignas(64) ChunkTerms {
 };
 
 template <class Finish>
-[[gnu::flatten, gnu::noinline]] void multiply_f32(const void* panel, int columns,
-                                                  const FloatRows& input, const Finish& finish) {
-  multiply_floats<Codes::f32>(panel, columns, input, finish);
+[[gnu::flatten, gnu::noinline]] void multiply_f32(void* panel, int columns, const FloatRows& input,
+                                                  const Finish& finish) {
+  multiply_floats<Codes::f32>(contiguous(panel, columns), input, finish);
 }
 
 inline void relate_tokens(int key_size, const HeadTokens& tokens, ChunkTerms& terms) {
@@ -170,7 +171,8 @@ inline void delta_chunk(const DeltaNetShape& shape, const HeadTokens& tokens, fl
         store(tokens.output + token * tokens.output_stride + first + i,
               terms.carried[token] * load(read[token] + i));
       };
-      multiply_floats<Codes::f32, 1>(changes, token, {terms.key_overlap[token], 0, 1}, correct);
+      multiply_floats<Codes::f32, 1>(contiguous(changes, token), {terms.key_overlap[token], 0, 1},
+                                     correct);
     }
     multiply_f32(changes, count, {terms.query_overlap[0], chunk_tokens, count},
                  Update{tokens.output + first, tokens.output_stride});

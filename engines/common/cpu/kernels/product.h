@@ -76,13 +76,15 @@ inline Floats load_scales(Scales kind, const Record& record, const std::uint8_t*
 inline void decode_scales(const Panel& panel, int block, int bias, GroupScales& out) {
   const Layout& layout = panel.format->layout;
   const Record record = panel.format->record(block);
-  const std::uint8_t* data = panel.data + panel.format->start(block);
+  const std::uint8_t* data = panel.record(block);
   const Scales scales = layout.scales;
   const Offsets offsets = layout.offsets;
   const float factor = panel.factor;
   const auto zero = static_cast<float>((offsets == Offsets::fixed ? layout.zero : 0) - bias);
+  for (int line = 0; line < record.bytes; line += 64) {
+    prefetch<1>(data + line);
+  }
   for (int group = 0; group < record.groups; ++group) {
-    __builtin_prefetch(data + prefetch_bytes + group * record.codes / record.groups);
     HEADGATE_UNROLL
     for (int row = 0; row < panel_rows; row += lanes) {
       const int index = group * panel_rows + row;
@@ -174,15 +176,14 @@ void multiply_steps(const Panel& panel, const Operand& operand, int first, int c
   GroupScales scales;
   for (int block = 0; block < format.blocks(); ++block) {
     decode_scales(panel, block, Decoder::bias, scales);
-    const std::uint8_t* step = panel.data + format.start(block) + format.record(block).codes;
     const int width = format.width(block);
     for (int column = 0; column < width; column += step_columns) {
+      const std::uint8_t* step = panel.pieces[(block * block_columns + column) / step_columns];
       prefetch<Decoder::step_bytes>(step);
       for (int row = 0; row < panel_rows; row += dot_vectors * lanes) {
         multiply_step<Parts>(decoder, step, scales, column >> group_shift, row,
                              std::span(tokens, count), sums);
       }
-      step += Decoder::step_bytes;
       tokens += operand.stride;
     }
   }
@@ -198,16 +199,20 @@ template <class Decoder>
   }
 }
 
-// A record at a time, which stays in the first-level cache while every token passes.
+// A block at a time, which stays in the first-level cache while every token passes.
 template <Codes Kind>
-[[gnu::flatten, gnu::noinline]] void multiply_records(const Panel& panel, const Operand& operand,
-                                                      int first, int count, float* sums) {
+[[gnu::flatten, gnu::noinline]] void multiply_blocks(const Panel& panel, const Operand& operand,
+                                                     int first, int count, float* sums) {
   const PanelFormat& format = *panel.format;
+  const auto multiply_part = [&](int column, int width, const auto& finish) {
+    PanelColumns part{panel.pieces, width / format.piece_columns, format.piece_columns};
+    part.pieces.first += column / format.piece_columns;
+    multiply_floats<Kind>(
+        part, {operand.floats + first * operand.stride + column, operand.stride, count}, finish);
+  };
   for (int block = 0; block < format.blocks(); ++block) {
-    const Record& record = format.record(block);
-    const std::uint8_t* codes = panel.data + format.start(block) + record.codes;
-    const float* values = operand.floats + first * operand.stride + block * block_columns;
     if constexpr (Kind == Codes::fp8) {
+      const Record& record = format.record(block);
       GroupScales scales;
       decode_scales(panel, block, 0, scales);
       for (int group = 0; group < record.groups; ++group) {
@@ -215,13 +220,11 @@ template <Codes Kind>
         const auto add_scaled = [&](int token, int row, Floats products) {
           Update{sums}(token, row, products * 256 * load(&scales.scale[group][row]));
         };
-        multiply_floats<Kind>(codes + column * panel_rows,
-                              min(record.group, format.width(block) - column),
-                              {values + column, operand.stride, count}, add_scaled);
+        multiply_part(block * block_columns + column,
+                      min(record.group, format.width(block) - column), add_scaled);
       }
     } else {
-      multiply_floats<Kind>(codes, format.width(block), {values, operand.stride, count},
-                            Update{sums});
+      multiply_part(block * block_columns, format.width(block), Update{sums});
     }
   }
 }
@@ -229,13 +232,13 @@ template <Codes Kind>
 inline auto product_for(Codes codes, int bits) {
   switch (codes) {
     case Codes::f32:
-      return multiply_records<Codes::f32>;
+      return multiply_blocks<Codes::f32>;
     case Codes::f16:
-      return multiply_records<Codes::f16>;
+      return multiply_blocks<Codes::f16>;
     case Codes::bf16:
-      return multiply_records<Codes::bf16>;
+      return multiply_blocks<Codes::bf16>;
     case Codes::fp8:
-      return multiply_records<Codes::fp8>;
+      return multiply_blocks<Codes::fp8>;
     case Codes::table:
       return multiply_integers<IntegerCodes<4, true>>;
     default:

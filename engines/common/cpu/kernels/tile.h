@@ -7,7 +7,7 @@
 namespace headgate::engine::cpu::HEADGATE_ISA {
 
 // How far ahead of its reads a stream from memory is prefetched.
-inline constexpr int prefetch_bytes = 2048;
+inline constexpr int prefetch_bytes = 1024;
 
 template <int Bytes>
 void prefetch(const std::uint8_t* stream) {
@@ -17,18 +17,18 @@ void prefetch(const std::uint8_t* stream) {
   }
 }
 
-// A panel's codes come in units of one or two columns; `read` gives one vector of one column.
+// One column of a panel.
 template <Codes Kind>
-struct Unit {
-  static constexpr int columns = Kind == Codes::bf16 ? 2 : 1;
-  static constexpr int row_bytes = Kind == Codes::fp8 ? 1 : (Kind == Codes::f16 ? 2 : 4);
+struct Column {
+  static constexpr int row_bytes = Kind == Codes::fp8 ? 1 : (Kind == Codes::f32 ? 4 : 2);
   static constexpr int bytes = row_bytes * panel_rows;
 
-  static Floats read(const std::uint8_t* unit, int vector, int column) {
-    const std::uint8_t* from = unit + vector * lanes * row_bytes;
+  // `upper` says that the vector lies in the second half of the panel's rows.
+  static Floats read(const std::uint8_t* column, int vector, bool upper) {
+    const std::uint8_t* from = column + vector * lanes * row_bytes;
     if constexpr (Kind == Codes::bf16) {
-      const auto pair = load<Words>(from);
-      return as<Floats>(column == 0 ? pair << 16 : pair & 0xFFFF0000U);
+      const auto pairs = load<Words>(column + (vector - upper * panel_vectors / 2) * sizeof(Words));
+      return as<Floats>(upper ? pairs & 0xFFFF0000U : pairs << 16);
     } else if constexpr (Kind == Codes::f16) {
       return load_f16(from);
     } else if constexpr (Kind == Codes::fp8) {
@@ -39,27 +39,41 @@ struct Unit {
   }
 };
 
+// Some of a panel's columns: `count` pieces, of `columns` each.
+struct PanelColumns {
+  Pieces pieces;
+  int count;
+  int columns;
+};
+
+inline PanelColumns contiguous(void* codes, int columns) {
+  return {{.strands = static_cast<std::uint8_t*>(codes)}, 1, columns};
+}
+
 struct FloatRows {
   const float* values;
   std::ptrdiff_t stride;
   int count;
 };
 
+// The tile's vectors are spread evenly over the panel's rows, from `first_vector` on.
 template <Codes Kind, int Rows, int Vectors, class Finish>
-void multiply_tile(const std::uint8_t* codes, int columns, const FloatRows& input, int first_row,
+void multiply_tile(const PanelColumns& panel, const FloatRows& input, int first_row,
                    int first_vector, const Finish& finish) {
+  constexpr int spread = panel_vectors / Vectors;
   Floats sums[Rows][Vectors] = {};
   const float* values = input.values + first_row * input.stride;
-  for (const float* end = values + columns; values < end; codes += Unit<Kind>::bytes) {
-    if constexpr (Vectors == panel_vectors) {
-      prefetch<Unit<Kind>::bytes>(codes);
-    }
-    HEADGATE_UNROLL
-    for (int column = 0; column < Unit<Kind>::columns; ++column, ++values) {
+  for (int piece = 0; piece < panel.count; ++piece) {
+    const std::uint8_t* codes = panel.pieces[piece];
+    for (const float* end = values + panel.columns; values < end; ++values) {
+      if constexpr (spread == 1 || Rows < tile_sums / 2) {
+        prefetch<Column<Kind>::bytes>(codes);
+      }
       Floats weights[Vectors];
       HEADGATE_UNROLL
       for (int vector = 0; vector < Vectors; ++vector) {
-        weights[vector] = Unit<Kind>::read(codes, first_vector + vector, column);
+        weights[vector] = Column<Kind>::read(
+            codes, (spread > 1 ? first_vector : 0) + vector * spread, vector >= Vectors / 2);
       }
       HEADGATE_UNROLL
       for (int row = 0; row < Rows; ++row) {
@@ -69,30 +83,32 @@ void multiply_tile(const std::uint8_t* codes, int columns, const FloatRows& inpu
           sums[row][vector] += weights[vector] * value;
         }
       }
+      codes += Column<Kind>::bytes;
     }
   }
   HEADGATE_UNROLL
   for (int row = 0; row < Rows; ++row) {
     HEADGATE_UNROLL
     for (int vector = 0; vector < Vectors; ++vector) {
-      finish(first_row + row, (first_vector + vector) * lanes, sums[row][vector]);
+      finish(first_row + row, (first_vector + vector * spread) * lanes, sums[row][vector]);
     }
   }
 }
 
 // Calls finish(input row, first of `lanes` panel rows, their sums) for every part of the result.
 template <Codes Kind, int Rows = tile_sums / 2, class Finish>
-void multiply_floats(const void* codes, int columns, const FloatRows& input, const Finish& finish,
+void multiply_floats(const PanelColumns& panel, const FloatRows& input, const Finish& finish,
                      int row = 0) {
-  constexpr int vectors = Rows * panel_vectors <= tile_sums ? panel_vectors : 2;
+  // A whole-width tile holds each row's input, and a BF16 one also a mask and a pair, in registers.
+  constexpr int most_sums = Kind == Codes::bf16 ? tile_sums - 2 : tile_sums;
+  constexpr int vectors = Rows * panel_vectors <= most_sums ? panel_vectors : 2;
   for (; row + Rows <= input.count; row += Rows) {
-    for (int vector = 0; vector < panel_vectors; vector += vectors) {
-      multiply_tile<Kind, Rows, vectors>(static_cast<const std::uint8_t*>(codes), columns, input,
-                                         row, vector, finish);
+    for (int vector = 0; vector < panel_vectors / vectors; ++vector) {
+      multiply_tile<Kind, Rows, vectors>(panel, input, row, vector, finish);
     }
   }
   if constexpr (Rows > 1) {
-    multiply_floats<Kind, (Rows + 1) / 2>(codes, columns, input, finish, row);
+    multiply_floats<Kind, (Rows + 1) / 2>(panel, input, finish, row);
   }
 }
 
