@@ -1,0 +1,49 @@
+// Byte-level BPE as a tokenizer.json describes it, with the ids that the `tokenizers` library
+// gives: find added tokens, normalise the passages between them, cut those into words, merge.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+#include "gateway/text/marked_text.h"
+#include "gateway/text/tokenizer/added_tokens.h"
+#include "gateway/text/tokenizer/bpe.h"
+#include "gateway/text/tokenizer/description.h"
+#include "gateway/text/tokenizer/passage_cache.h"
+#include "gateway/text/tokenizer/splitter.h"
+
+namespace headgate::text {
+
+// Thread-safe.
+class Tokenizer {
+ public:
+  static constexpr std::size_t default_cache_bytes = std::size_t{64} << 20;
+
+  // Throws TokenizerError.
+  explicit Tokenizer(TokenizerDescription description,
+                     std::size_t cache_bytes = default_cache_bytes);
+
+  // Takes valid UTF-8. An added token matches only where its origin allows.
+  std::vector<Token> encode(const MarkedText& text) const;
+
+  // Matches every added token, and adds the post-processor's. Throws InputError.
+  std::vector<Token> encode_raw(std::string_view text) const;
+
+  const Vocabulary& vocabulary() const { return description_.vocabulary; }
+  bool is_special(Token token) const;
+
+ private:
+  void encode_normalized_tokens(const MarkedText& text, std::vector<Token>& tokens) const;
+  void encode_passage(std::string_view passage, std::vector<Token>& tokens) const;
+
+  TokenizerDescription description_;
+  AddedTokens verbatim_tokens_;
+  AddedTokens normalized_tokens_;
+  Splitter splitter_;
+  Bpe bpe_;
+  std::vector<bool> special_;
+  mutable PassageCache cache_;
+};
+
+}  // namespace headgate::text
