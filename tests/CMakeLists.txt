@@ -21,6 +21,8 @@ function(headgate_test name)
   endif()
 endfunction()
 
+include(fuzz/fuzzer.cmake)
+
 # tests/ mirrors the source tree; each folder's tests.cmake declares its own tests.
 file(GLOB_RECURSE test_lists CONFIGURE_DEPENDS tests.cmake)
 foreach(test_list ${test_lists})
