@@ -13,6 +13,7 @@
 #include "engines/common/model/model.h"
 #include "engines/common/model/random.h"
 #include "engines/common/runtime/devices.h"
+#include "tests/engines/device/real_shapes.h"
 
 namespace {
 
@@ -31,45 +32,6 @@ struct Options {
   int repeats = 3;
 };
 
-ModelSpec spec_of(int layers, ModelSpec spec) {
-  spec.context = 1 << 18;
-  spec.norm_epsilon = 1e-6F;
-  spec.head_norms = true;
-  spec.rope_frequencies = rope_frequencies(spec.attention.rotary_size, 1e7);
-  for (int layer = 0; layer < layers; ++layer) {
-    const bool linear = spec.delta_net.value_heads > 0 && layer % 4 != 3;
-    spec.layers.push_back(
-        {linear ? Mixer::delta_net : Mixer::attention,
-         spec.experts.count > 0 ? FeedForward::experts_and_shared : FeedForward::dense});
-  }
-  return spec;
-}
-
-std::map<std::string, ModelSpec> shapes() {
-  return {{"qwen3-0.6b", spec_of(28, {.vocabulary = 151936,
-                                      .hidden = 1024,
-                                      .dense_width = 3072,
-                                      .tied_output = true,
-                                      .attention = {16, 8, 128, 128}})},
-          {"qwen3.5-0.8b", spec_of(24, {.vocabulary = 248320,
-                                        .hidden = 1024,
-                                        .dense_width = 3584,
-                                        .tied_output = true,
-                                        .attention = {8, 2, 256, 64, true},
-                                        .delta_net = {16, 16, 128, 128, 4}})},
-          {"qwen3.8-27b", spec_of(64, {.vocabulary = 248320,
-                                       .hidden = 5120,
-                                       .dense_width = 17408,
-                                       .attention = {24, 4, 256, 64, true},
-                                       .delta_net = {16, 48, 128, 128, 4}})},
-          {"qwen3.5-35b-a3b", spec_of(40, {.vocabulary = 248320,
-                                           .hidden = 2048,
-                                           .dense_width = 512,
-                                           .attention = {16, 2, 256, 64, true},
-                                           .delta_net = {16, 32, 128, 128, 4},
-                                           .experts = {256, 8, 512, true}})}};
-}
-
 std::unique_ptr<ModelWeights> open_weights(const Options& options) {
   const Quantize quantize = quantize_named(options.quantize);
   if (!options.checkpoint.empty()) {
@@ -77,7 +39,7 @@ std::unique_ptr<ModelWeights> open_weights(const Options& options) {
   }
   const Layout layout =
       quantize == Quantize::none ? bf16_layout : symmetric_layout(quantize == Quantize::q4 ? 4 : 8);
-  return std::make_unique<RandomWeights>(shapes().at(options.shape), layout, 1);
+  return std::make_unique<RandomWeights>(real_shapes().at(options.shape), layout, 1);
 }
 
 // What one stream's step must read: its share of the weights, before any device pads them.
@@ -191,7 +153,8 @@ int main(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   app.add_option("--device", options.device, "cpu or cuda:N");
   app.add_option("--checkpoint", options.checkpoint, "Without one, the weights are random");
-  app.add_option("--shape", options.shape, "Of the random weights")->check(CLI::IsMember(shapes()));
+  app.add_option("--shape", options.shape, "Of the random weights")
+      ->check(CLI::IsMember(real_shapes()));
   app.add_option("--quantize", options.quantize, "q4 or q8; random weights are otherwise BF16");
   app.add_option("--prompts", options.prompts, "Prompt lengths")->delimiter(',');
   app.add_option("--streams", options.streams, "Batch sizes of decode")->delimiter(',');

@@ -25,7 +25,8 @@ std::string size_text(double bytes) {
                                  : fmt::format("{:.1f} GiB", bytes / mebibyte / 1024);
 }
 
-// The least that serves `context` tokens: pages for one such request, and one saved state.
+// The least that serves `context` tokens: pages for one such request, and a saved state for each
+// stream.
 MemoryPlan least_plan(const Device& device, const ModelWeights& weights, const MemoryDemand& demand,
                       int context) {
   MemoryPlan plan;
@@ -36,7 +37,7 @@ MemoryPlan least_plan(const Device& device, const ModelWeights& weights, const M
                    .pages = pages_for(context)};
   plan.footprint = measure_footprint(device, weights, plan.capacity);
   plan.live_states = plan.footprint.state > 0 ? demand.concurrency : 0;
-  plan.saved_states = plan.footprint.state > 0 ? 1 : 0;
+  plan.saved_states = plan.live_states;
   return plan;
 }
 
@@ -65,10 +66,11 @@ std::size_t quantized_weights(const Device& device, const ModelWeights& weights,
 
 [[noreturn]] void refuse(const Device& device, const ModelWeights& weights,
                          const MemoryDemand& demand, const MemoryPlan& plan, double room) {
+  const int wanted = demand.context.value_or(weights.spec().context);
   std::string remedies;
   const auto suggest = [&](const MemoryPlan& other, const std::string& change) {
-    const int context = std::min(context_within(other, room), plan.capacity.context);
-    if (context >= std::min(least_context, plan.capacity.context)) {
+    const int context = std::min(context_within(other, room), wanted);
+    if (context >= std::min(least_context, wanted)) {
       remedies += fmt::format("{}a context of {} tokens{}", remedies.empty() ? "" : "; or ",
                               context, change);
     }
@@ -76,6 +78,7 @@ std::size_t quantized_weights(const Device& device, const ModelWeights& weights,
   suggest(plan, "");
   if (MemoryPlan single = plan; plan.live_states > 1) {
     single.live_states = 1;
+    single.saved_states = 1;
     suggest(single, " with max_concurrency 1");
   }
   for (const int bits : {8, 4}) {
@@ -141,7 +144,7 @@ MemoryPlan plan_memory(const Device& device, const ModelWeights& weights,
   const auto spare = [&] { return std::max(0.0, wanted - plan.bytes()); };
   if (plan.saved_states > 0) {
     plan.saved_states += std::min<double>(saved_states_share * spare() / plan.footprint.state,
-                                          saved_states_per_stream * demand.concurrency - 1);
+                                          (saved_states_per_stream - 1) * demand.concurrency);
   }
   const double most_pages =
       demand.shared ? double(plan.capacity.pages) * demand.concurrency : 1 << 20;

@@ -1,1 +1,15 @@
-headgate_test(cpu SOURCES ${here}/device_test.cpp USES headgate_cpu headgate_conformance LABELS sanitize)
+headgate_test(cpu SOURCES ${here}/device_test.cpp ${here}/thread_pool_test.cpp
+              USES headgate_cpu headgate_conformance LABELS sanitize)
+
+headgate_kernels(emulated "emulated AVX-512" 16 -Wno-psabi
+                 -DHEADGATE_INTRINSICS_HEADER="tests/engines/cpu/emulated_avx512.h")
+target_compile_options(headgate_emulated PRIVATE -O1)
+headgate_test(cpu_emulated SOURCES ${here}/emulated_test.cpp
+              USES headgate_cpu headgate_emulated headgate_conformance)
+
+if(TARGET headgate_avx2)
+  foreach(isa avx2 avx512)
+    add_test(NAME ${isa}_shares_no_code
+             COMMAND ${here}/no_shared_code.sh ${isa} $<TARGET_FILE:headgate_${isa}>)
+  endforeach()
+endif()

@@ -1,5 +1,6 @@
 #include "tests/engines/device/conformance.h"
 
+#include <numeric>
 #include <random>
 
 #include "engines/common/device/reference.h"
@@ -103,6 +104,44 @@ TEST_P(Conformance, RunsWholeModelsInChunksAndTokenByToken) {
       const auto got = logits_of(*device_, weights, tokens, 35, 4);
       EXPECT_LE(mean_divergence(expected, got, spec.vocabulary), divergence_bound)
           << spec.architecture << ", " << describe(layout);
+    }
+  }
+}
+
+// Sequence 0 runs in two chunks beside another. Sequence 2 resumes from a copy of what sequence 0
+// had after its first chunk, as it would from the prefix cache.
+TEST_P(Conformance, GivesTheSameLogitsInABatchAndFromCopiedPagesAndState) {
+  for (const ModelSpec& spec : {tiny_dense(), tiny_hybrid()}) {
+    const RandomWeights weights(spec, bf16_layout, 1);
+    const auto tokens = random_tokens(50, spec.vocabulary, 1);
+    const auto alone = logits_of(*device_, weights, tokens, 50, 0);
+
+    Model model(*device_, weights, {64, 3, 20, 64, 6, 3});
+    const std::array<std::int32_t, 6> pages = {4, 1, 5, 0, 4, 2};
+    const auto pages_of = [&](int sequence) { return std::span(pages).subspan(2 * sequence, 2); };
+    std::vector<Token> step(tokens.begin(), tokens.begin() + 40);
+    step.resize(45, 7);
+    model.forward(
+        {step,
+         std::array{SequenceStep{40, 0, pages_of(0), 0}, SequenceStep{5, 0, pages_of(1), 1}},
+         {}});
+    model.copy_page(1, 2);
+    model.copy_state(0, 2);
+
+    step.assign(1, 9);
+    step.insert(step.end(), tokens.begin() + 40, tokens.end());
+    step.insert(step.end(), tokens.begin() + 40, tokens.end());
+    const std::array sequences = {SequenceStep{1, 5, pages_of(1), 1},
+                                  SequenceStep{10, 40, pages_of(0), 0},
+                                  SequenceStep{10, 40, pages_of(2), 2}};
+    std::vector<std::int32_t> rows(20);
+    std::iota(rows.begin(), rows.end(), 1);
+    const std::size_t size = std::size_t{10} * spec.vocabulary;
+    const auto got = download(*device_, model.forward({step, sequences, rows}), 2 * size);
+    for (const auto part : {std::span(got).first(size), std::span(got).last(size)}) {
+      EXPECT_LE(mean_divergence(std::span(alone).last(size), part, spec.vocabulary),
+                divergence_bound)
+          << spec.architecture;
     }
   }
 }

@@ -1,0 +1,1 @@
+headgate_test(plan SOURCES ${here}/plan_test.cpp USES headgate_plan headgate_tiny_models)

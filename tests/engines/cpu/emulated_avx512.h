@@ -1,0 +1,38 @@
+// SIMDe's portable versions of the intrinsics, so that the AVX-512 kernels' source is tested on
+// processors without AVX-512 too.
+#pragma once
+
+#define SIMDE_ENABLE_NATIVE_ALIASES
+#include <simde/x86/avx512/broadcast.h>
+#include <simde/x86/avx512/dpbusd.h>
+#include <simde/x86/avx512/set1.h>
+#include <simde/x86/avx512/setzero.h>
+#include <simde/x86/avx512/shuffle.h>
+
+#include <array>
+
+#include "engines/common/weights/numbers.h"
+
+// SIMDe 0.7 lacks the two 512-bit conversions.
+inline simde__m512 emulated_from_halves(simde__m256i packed) {
+  const auto halves = __builtin_bit_cast(std::array<std::uint16_t, 16>, packed);
+  std::array<float, 16> values{};
+  for (int lane = 0; lane < 16; ++lane) {
+    values[lane] = headgate::engine::from_f16(halves[lane]);
+  }
+  return __builtin_bit_cast(simde__m512, values);
+}
+
+inline simde__m256i emulated_to_halves(simde__m512 packed, int /*rounding*/) {
+  const auto values = __builtin_bit_cast(std::array<float, 16>, packed);
+  std::array<std::uint16_t, 16> halves{};
+  for (int lane = 0; lane < 16; ++lane) {
+    halves[lane] = headgate::engine::to_f16(values[lane]);
+  }
+  return __builtin_bit_cast(simde__m256i, halves);
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+#define _mm512_cvtph_ps emulated_from_halves
+#define _mm512_cvtps_ph emulated_to_halves
+// NOLINTEND(bugprone-reserved-identifier)

@@ -1,0 +1,291 @@
+#include "engines/common/runtime/step_loop.h"
+
+#include <gmock/gmock.h>
+
+#include <map>
+#include <random>
+
+#include "engines/common/device/reference.h"
+#include "engines/common/model/random.h"
+#include "engines/fast-single/policy.h"
+#include "engines/tp-general/policy.h"
+#include "tests/engines/device/tiny_models.h"
+
+namespace headgate::engine {
+namespace {
+
+using protocol::Finish;
+using protocol::Generate;
+
+// Chunks of one size, whatever the time, with a real policy's order.
+class FixedChunks final : public Policy {
+ public:
+  FixedChunks(int tokens, const Policy& order) : tokens_(tokens), order_(order) {}
+
+  std::string_view name() const override { return "fixed"; }
+  int default_concurrency() const override { return 1; }
+  int most_prefill_tokens() const override { return tokens_; }
+  double prefill_budget(const Pace& /*pace*/, int /*decoding*/) const override { return tokens_; }
+  Seconds delay(RequestClass request_class, Seconds prefill_time) const override {
+    return order_.delay(request_class, prefill_time);
+  }
+
+ private:
+  int tokens_;
+  const Policy& order_;
+};
+
+struct Answer {
+  int cached_tokens = -1;
+  std::vector<Token> tokens;
+  std::vector<protocol::Logprobs> logprobs;
+  std::optional<Finish> finish;
+  std::string failure;
+  int first_step = 0;
+};
+
+struct Setting {
+  int chunk = 256;
+  int concurrency = 4;
+  int pages = 64;
+  int context = 256;
+  std::vector<Token> stop_tokens;
+  const Policy* order = &fast_single_policy();
+};
+
+class Rig {
+ public:
+  Rig(const ModelWeights& weights, const Setting& setting)
+      : policy_(setting.chunk, *setting.order),
+        engine(policy_, open_reference_device(), weights, plan(weights.spec(), setting),
+               {.stop_tokens = setting.stop_tokens, .token_count = weights.spec().vocabulary - 2}) {
+  }
+
+  void step() {
+    ++steps_;
+    for (protocol::EngineMessage& message : engine.step()) {
+      if (const auto* started = std::get_if<protocol::Started>(&message)) {
+        EXPECT_EQ(std::exchange(answers[started->id].cached_tokens, started->cached_tokens), -1);
+      } else if (const auto* output = std::get_if<protocol::Output>(&message)) {
+        record(*output);
+      } else if (const auto* failure = std::get_if<protocol::Failure>(&message)) {
+        answers[failure->id.value()].failure = failure->message;
+      } else {
+        load = std::get<protocol::Load>(message);
+      }
+    }
+  }
+
+  void drain() {
+    while (engine.busy()) {
+      step();
+    }
+  }
+
+  Answer serve(const Generate& request) {
+    engine.receive(request);
+    drain();
+    return answers.extract(request.id).mapped();
+  }
+
+ private:
+  static MemoryPlan plan(const ModelSpec& spec, const Setting& setting) {
+    const int live = spec.count(Mixer::delta_net) > 0 ? setting.concurrency : 0;
+    const int streams = setting.concurrency;
+    return {.capacity = {setting.chunk + streams, streams, streams, setting.context, setting.pages,
+                         3 * live},
+            .live_states = live,
+            .saved_states = 2 * live};
+  }
+
+  void record(const protocol::Output& output) {
+    Answer& answer = answers[output.id];
+    EXPECT_FALSE(answer.finish);
+    answer.first_step = answer.tokens.empty() ? steps_ : answer.first_step;
+    answer.tokens.insert(answer.tokens.end(), output.tokens.begin(), output.tokens.end());
+    answer.logprobs.insert(answer.logprobs.end(), output.logprobs.begin(), output.logprobs.end());
+    answer.finish = output.finish;
+  }
+
+  FixedChunks policy_;
+  int steps_ = 0;
+
+ public:
+  StepLoop engine;
+  std::map<protocol::RequestId, Answer> answers;
+  protocol::Load load;
+};
+
+Generate request_of(unsigned id, int length, int max_tokens = 12) {
+  return {.id = id,
+          .prompt = random_tokens(length, 100, id),
+          .max_tokens = max_tokens,
+          .sampling = {.temperature = 0.8F, .top_p = 0.95F, .frequency_penalty = 0.2F, .seed = id},
+          .top_logprobs = 1};
+}
+
+class EachModel : public testing::TestWithParam<ModelSpec (*)()> {
+ protected:
+  const RandomWeights weights{GetParam()(), bf16_layout, 1};
+};
+
+INSTANTIATE_TEST_SUITE_P(Tiny, EachModel, testing::Values(tiny_dense, tiny_hybrid, tiny_experts));
+
+TEST_P(EachModel, TheReferenceGivesEqualTokensAloneInABatchInChunksAndFromTheCache) {
+  Generate request = request_of(1, 90);
+  request.save_points = {70};
+  const Answer alone = Rig(weights, {}).serve(request);
+  ASSERT_EQ(alone.tokens.size(), 12);
+  const auto expect_same = [&](const Answer& answer) {
+    EXPECT_EQ(answer.tokens, alone.tokens);
+    EXPECT_EQ(answer.logprobs, alone.logprobs);
+  };
+
+  Rig chunked(weights, {.chunk = 7});
+  expect_same(chunked.serve(request));
+
+  const Answer cached = chunked.serve(request);
+  expect_same(cached);
+  EXPECT_EQ(cached.cached_tokens, weights.spec().count(Mixer::delta_net) > 0 ? 70 : 89);
+
+  Rig batched(weights, {});
+  batched.engine.receive(request_of(2, 33, 30));
+  batched.step();
+  batched.engine.receive(request_of(3, 50));
+  expect_same(batched.serve(request));
+}
+
+TEST_P(EachModel, TheNextTurnResumesFromTheEndOfTheAnswer) {
+  Rig rig(weights, {});
+  Generate turn = request_of(1, 50);
+  const Answer first = rig.serve(turn);
+  turn.prompt.insert(turn.prompt.end(), first.tokens.begin(), first.tokens.end());
+  turn.prompt.insert(turn.prompt.end(), {1, 2, 3});
+  const Answer second = rig.serve(turn);
+  EXPECT_EQ(second.cached_tokens, 50 + 11);
+  EXPECT_EQ(second.tokens, Rig(weights, {}).serve(turn).tokens);
+}
+
+TEST_P(EachModel, ArrivalsCancellationsAndScarceMemoryChangeNoAnswer) {
+  Rig alone(weights, {});
+  for (unsigned seed = 0; seed < 3; ++seed) {
+    std::mt19937 random(seed);
+    const Setting scarce{.chunk = 20, .pages = 5, .context = 128, .order = &tp_general_policy()};
+    Rig rig(weights, scarce);
+    std::map<protocol::RequestId, Generate> kept;
+    for (unsigned id = 1; id <= 10; ++id) {
+      Generate request = request_of(id % 3, 1 + static_cast<int>(random() % 60),
+                                    1 + static_cast<int>(random() % 50));
+      request.id = id;
+      request.request_class = random() % 2 == 0 ? RequestClass::chat : RequestClass::agent;
+      request.save_points = {static_cast<int>(random() % 60)};
+      rig.engine.receive(kept[id] = request);
+      for (unsigned steps = random() % 8; steps > 0; --steps) {
+        rig.step();
+      }
+      if (const protocol::RequestId victim = random() % 40; kept.erase(victim) > 0) {
+        rig.engine.receive(protocol::Cancel{victim});
+      }
+    }
+    rig.drain();
+    EXPECT_EQ(rig.engine.available_pages(), scarce.pages);
+    for (auto& [id, request] : kept) {
+      request.cache_salt = 100 * seed + id;
+      EXPECT_EQ(rig.answers[id].tokens, alone.serve(request).tokens)
+          << "seed " << seed << ", request " << id;
+    }
+  }
+}
+
+class DenseEngine : public testing::Test {
+ protected:
+  const RandomWeights weights{tiny_dense(), bf16_layout, 1};
+};
+
+TEST_F(DenseEngine, AStreamThatLosesItsPagesResumes) {
+  Rig rig(weights, {.pages = 4, .context = 128});
+  rig.engine.receive(request_of(1, 60, 40));
+  rig.engine.receive(request_of(2, 60, 40));
+  rig.step();
+  EXPECT_EQ(rig.load, (protocol::Load{.running = 2}));
+  while (rig.load.waiting == 0) {
+    rig.step();
+  }
+  EXPECT_EQ(rig.answers[2].tokens.size(), 5);
+  rig.drain();
+  EXPECT_EQ(rig.answers[2].tokens, Rig(weights, {}).serve(request_of(2, 60, 40)).tokens);
+}
+
+TEST_F(DenseEngine, ACancelledRequestIsGoneBeforeTheNextStep) {
+  Rig rig(weights, {.chunk = 16, .concurrency = 1});
+  rig.engine.receive(request_of(1, 100));
+  rig.engine.receive(request_of(2, 10));
+  rig.step();
+  EXPECT_EQ(rig.load, (protocol::Load{.running = 1, .waiting = 1, .prefill_tokens = 94}));
+  rig.engine.receive(protocol::Cancel{1});
+  rig.step();
+  EXPECT_EQ(rig.answers[2].tokens.size(), 1);
+  rig.engine.receive(protocol::Cancel{2});
+  rig.drain();
+  EXPECT_EQ(rig.answers[2].tokens.size(), 1);
+  EXPECT_EQ(rig.load, protocol::Load{});
+}
+
+TEST_F(DenseEngine, AChatGoesAheadOfAnAgentsPrefill) {
+  for (const Policy* order : {&fast_single_policy(), &tp_general_policy()}) {
+    Rig rig(weights, {.chunk = 16, .order = order});
+    Generate agent = request_of(1, 200);
+    agent.request_class = RequestClass::agent;
+    rig.engine.receive(agent);
+    rig.step();
+    EXPECT_EQ(rig.serve(request_of(2, 16)).first_step, 2);
+  }
+}
+
+TEST_F(DenseEngine, StopsAtTheEndOfTurnTokenUnlessToldNotTo) {
+  Generate request = request_of(1, 20);
+  const Answer free = Rig(weights, {}).serve(request);
+  EXPECT_EQ(free.finish, Finish::length);
+  Rig rig(weights, {.stop_tokens = {free.tokens[3]}});
+  const Answer stopped = rig.serve(request);
+  EXPECT_EQ(stopped.finish, Finish::stop);
+  EXPECT_EQ(stopped.tokens, std::vector(free.tokens.begin(), free.tokens.begin() + 4));
+  request.ignore_eos = true;
+  EXPECT_EQ(rig.serve(request).tokens, free.tokens);
+}
+
+TEST_F(DenseEngine, FillsItsWholeContextAndNoMore) {
+  const Answer answer = Rig(weights, {.pages = 2, .context = 64}).serve(request_of(1, 60, 1000));
+  EXPECT_EQ(answer.tokens.size(), 4);
+  EXPECT_EQ(answer.finish, Finish::length);
+}
+
+TEST_F(DenseEngine, NeverDrawsThePaddingOfTheVocabulary) {
+  Generate request = request_of(1, 1, 255);
+  request.sampling = {.temperature = 100, .frequency_penalty = 100};
+  EXPECT_EQ(std::ranges::max(Rig(weights, {}).serve(request).tokens),
+            weights.spec().vocabulary - 3);
+}
+
+TEST_F(DenseEngine, ABadRequestFailsByNameAndTheEngineGoesOn) {
+  Rig rig(weights, {});
+  const auto failure = [&](auto change) {
+    Generate request = request_of(1, 5);
+    change(request);
+    return rig.serve(request).failure;
+  };
+  using testing::HasSubstr;
+  EXPECT_THAT(failure([](Generate& r) { r.prompt.clear(); }), HasSubstr("prompt's length is 0"));
+  EXPECT_THAT(failure([](Generate& r) { r.prompt.resize(256); }), HasSubstr("from 1 to 255"));
+  EXPECT_THAT(failure([](Generate& r) { r.prompt[2] = 129; }),
+              HasSubstr("token of the prompt is 129"));
+  EXPECT_THAT(failure([](Generate& r) { r.sampling.logit_bias = {{-1, 0}}; }),
+              HasSubstr("logit_bias"));
+  EXPECT_THAT(failure([](Generate& r) { r.sampling.temperature = std::nanf(""); }),
+              HasSubstr("temperature"));
+  EXPECT_THAT(failure([](Generate& r) { r.top_logprobs = 21; }), HasSubstr("top_logprobs"));
+  EXPECT_EQ(failure([](Generate& r) { r.sampling.top_p = 0; }), "");
+}
+
+}  // namespace
+}  // namespace headgate::engine
