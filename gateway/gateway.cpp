@@ -3,6 +3,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <spdlog/spdlog.h>
+#include <sys/resource.h>
 
 #include <ctime>
 
@@ -24,6 +25,14 @@ std::vector<std::string> backend_names(const config::Config& config) {
   return names;
 }
 
+// The usual soft limit of 1,024 descriptors is below the server's limit on connections.
+void allow_all_descriptors() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 }  // namespace
 
 Services::Services(boost::asio::io_context& io, const config::Config& config,
@@ -38,6 +47,7 @@ Services::Services(boost::asio::io_context& io, const config::Config& config,
       fleet(io, config, executable, queue, metrics) {}
 
 void serve(const config::Config& config, const std::filesystem::path& executable) {
+  allow_all_descriptors();
   boost::asio::io_context io(1);
   boost::asio::signal_set signals(io, SIGINT, SIGTERM);
   Services services(io, config, executable);

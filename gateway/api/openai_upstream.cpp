@@ -181,12 +181,14 @@ std::vector<Event> UpstreamDecoder::decode(std::string data) {
     document = parse_json(std::move(data));
     const Field chunk(document);
     if (!chunk["error"]) {
-      if (chunk["usage"]["prompt_tokens"]) {
-        usage_ = read_usage(chunk["usage"]);
-      }
       const Field choices = chunk["choices"];
       for (std::size_t index = 0; choices && index < choices.size(); ++index) {
         read_choice(choices[index], events);
+      }
+      if (chunk["usage"]["prompt_tokens"]) {
+        usage_ = read_usage(chunk["usage"]);
+      } else if (!events.empty() && !std::holds_alternative<Finished>(events.front().content)) {
+        usage_.reset();
       }
       return events;
     }

@@ -53,7 +53,7 @@ class UpstreamDecoder {
   // Whether every choice has finished.
   bool complete() const;
 
-  // The server's own count, if it has given one.
+  // The server's own count, if it has given one since its last output.
   const std::optional<Usage>& usage() const { return usage_; }
 
  private:

@@ -108,11 +108,13 @@ TEST(UpstreamDecoder, CallsThatShareAnIndexStayApart) {
   EXPECT_FALSE(decoder.complete());
 }
 
-TEST(UpstreamDecoder, ReadsEitherNameForCachedTokens) {
+TEST(UpstreamDecoder, ACountHoldsUntilMoreOutputComes) {
   UpstreamDecoder decoder(1);
   decoder.decode(
       R"({"usage":{"prompt_tokens":9,"completion_tokens":2,"prompt_cache_hit_tokens":4}})");
   EXPECT_EQ(decoder.usage(), (Usage{9, 4, 2}));
+  decoder.decode(R"({"choices":[{"delta":{"content":"more"}}]})");
+  EXPECT_EQ(decoder.usage(), std::nullopt);
 }
 
 TEST(UpstreamDecoder, AFailureNeverPassesForAnAnswer) {
