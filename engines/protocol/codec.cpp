@@ -82,11 +82,11 @@ class Writer {
   template <typename... Kinds>
   void write(const std::variant<Kinds...>& message) {
     write(message.index());
-    std::visit([this](const auto& kind) { write(kind); }, message);
+    std::visit([this](const auto& kind) { this->write(kind); }, message);
   }
 
   void write(const Record auto& record) {
-    boost::pfr::for_each_field(record, [this](const auto& field) { write(field); });
+    boost::pfr::for_each_field(record, [this](const auto& field) { this->write(field); });
   }
 
  private:
@@ -155,7 +155,7 @@ class Reader {
   }
 
   void read(Record auto& record) {
-    boost::pfr::for_each_field(record, [this](auto& field) { read(field); });
+    boost::pfr::for_each_field(record, [this](auto& field) { this->read(field); });
   }
 
  private:

@@ -126,7 +126,7 @@ double Field::number(double least, double most) const {
     refuse("must be a number", "invalid_type");
   }
   const auto number = value_->to_number<double>();
-  if (!(number >= least && number <= most)) {
+  if (number < least || number > most) {
     refuse(fmt::format("must be from {} to {}", least, most));
   }
   return number;

@@ -205,7 +205,7 @@ void ChildEngine::receive(std::string_view frame) {
   try {
     for (protocol::EngineMessage& message : protocol::decode_engine_messages(frame)) {
       if (!lost_) {
-        std::visit([this](auto& kind) { handle(kind); }, message);
+        std::visit([this](auto& kind) { this->handle(kind); }, message);
       }
     }
   } catch (const std::exception& error) {
