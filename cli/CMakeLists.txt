@@ -4,6 +4,7 @@ add_executable(headgate
   main.cpp
   check.cpp
   pull.cpp
+  serve.cpp
   worker.cpp
 )
 target_compile_definitions(headgate PRIVATE HEADGATE_VERSION="${PROJECT_VERSION}")
@@ -13,6 +14,7 @@ target_link_libraries(headgate PRIVATE
   CLI11::CLI11
   headgate_config
   headgate_hub
+  headgate_gateway
   headgate_plan
   headgate_protocol
 )

@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
   app.require_subcommand(1);
   headgate::cli::add_pull(app);
   headgate::cli::add_check(app);
+  headgate::cli::add_serve(app);
   headgate::cli::add_worker(app);
   try {
     app.parse(argc, argv);

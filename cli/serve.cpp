@@ -1,0 +1,73 @@
+// headgate serve: resolves the models, plans engines if the file names none, and runs the gateway.
+#include <CLI/CLI.hpp>
+
+#include <memory>
+#include <optional>
+
+#include "cli/commands.h"
+#include "cli/plan.h"
+#include "config/config.h"
+#include "gateway/gateway.h"
+#include "hub/hub.h"
+
+namespace headgate::cli {
+namespace {
+
+struct Options {
+  std::string model;
+  std::optional<std::string> file;
+  std::optional<std::string> listen;
+  std::string quantize;
+  std::string plan;
+  bool cpu = false;
+};
+
+std::vector<config::Engine> choose_engines(const Options& options,
+                                           std::vector<config::Engine> configured) {
+  if (configured.empty() && options.model.empty()) {
+    throw config::Error(
+        "there is nothing to serve: name a model, as in `headgate serve MODEL`, or give "
+        "--config a file that lists engines");
+  }
+  if (configured.empty()) {
+    return plan_engines({.model = options.model,
+                         .checkpoint = hub::resolve(options.model),
+                         .quantize = options.quantize,
+                         .plan = options.plan,
+                         .cpu = options.cpu});
+  }
+  if (!options.model.empty() || !options.quantize.empty() || !options.plan.empty() || options.cpu) {
+    throw config::Error(*options.file +
+                        " lists its own engines, so MODEL, --quantize, --plan and --cpu do not "
+                        "apply: leave them out, or remove `engines` from the file");
+  }
+  for (config::Engine& engine : configured) {
+    engine.checkpoint = hub::resolve(engine.checkpoint);
+  }
+  return configured;
+}
+
+void serve(const Options& options) {
+  config::Config config = config::load(options.file, options.listen);
+  config.engines = choose_engines(options, std::move(config.engines));
+  gateway::serve(config, std::filesystem::read_symlink("/proc/self/exe"));
+}
+
+}  // namespace
+
+void add_serve(CLI::App& app) {
+  const auto options = std::make_shared<Options>();
+  CLI::App* command = app.add_subcommand("serve", "Serve models behind one endpoint");
+  command->add_option("MODEL", options->model, "A folder or a Hugging Face name");
+  command->add_option("--config", options->file, "A configuration file")->type_name("FILE");
+  command->add_option("--listen", options->listen, "Where to listen; 127.0.0.1:8080 by default")
+      ->type_name("HOST:PORT");
+  command->add_option("--quantize", options->quantize, "Quantise the weights as they load")
+      ->check(CLI::IsMember({"q4", "q8"}));
+  command->add_option("--plan", options->plan, "How to divide the hardware among engines")
+      ->check(CLI::IsMember({"split", "joined"}));
+  command->add_flag("--cpu", options->cpu, "Run on the CPU even if there is a card");
+  command->callback([options] { serve(*options); });
+}
+
+}  // namespace headgate::cli
