@@ -1,0 +1,10 @@
+add_executable(scripted_engine ${here}/scripted_engine.cpp)
+target_link_libraries(scripted_engine PRIVATE headgate_protocol)
+
+headgate_test(backends
+  SOURCES ${here}/child_engine_test.cpp ${here}/choice_decoder_test.cpp
+  USES headgate_backends
+  LABELS sanitize
+)
+add_dependencies(backends_test scripted_engine)
+target_compile_definitions(backends_test PRIVATE SCRIPTED_ENGINE="$<TARGET_FILE:scripted_engine>")
