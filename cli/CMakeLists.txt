@@ -2,6 +2,7 @@ headgate_library(plan SOURCES plan.cpp USES headgate_fast_single headgate_tp_gen
 
 add_executable(headgate
   main.cpp
+  bench.cpp
   check.cpp
   pull.cpp
   serve.cpp
@@ -12,6 +13,7 @@ target_compile_definitions(headgate PRIVATE HEADGATE_VERSION="${PROJECT_VERSION}
 target_compile_options(headgate PRIVATE -O0)
 target_link_libraries(headgate PRIVATE
   CLI11::CLI11
+  headgate_bench
   headgate_config
   headgate_hub
   headgate_gateway

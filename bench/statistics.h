@@ -1,0 +1,16 @@
+// Summaries of repeated measurements.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+namespace headgate::bench {
+
+struct Summary {
+  double median = 0;
+  std::optional<double> cv;  // sample standard deviation over mean; none for a single value
+};
+
+std::optional<Summary> summarise(std::vector<double> values);  // none without values
+
+}  // namespace headgate::bench
