@@ -44,13 +44,19 @@ Prompt Codec::encode_chat(const Chat& chat) const {
     return parts_->tokenizer.encode(parts_->render(variables.get(add_generation_prompt), heap));
   };
   Prompt prompt{.tokens = encode(chat.add_generation_prompt)};
-  auto messages_end = prompt.tokens.end();
-  if (chat.add_generation_prompt) {
-    // Only the template knows where its generation prompt starts. The passages are cached by now.
-    const std::vector<Token> messages = encode(false);
-    messages_end = std::ranges::mismatch(prompt.tokens, messages).in1;
+  prompt.messages_end = static_cast<std::int32_t>(prompt.tokens.size());
+  if (!chat.add_generation_prompt) {
+    return prompt;
   }
-  prompt.messages_end = static_cast<std::int32_t>(messages_end - prompt.tokens.begin());
+  // Only the template knows where its generation prompt starts. The passages are cached by now.
+  try {
+    const std::vector<Token> messages = encode(false);
+    const auto end = std::ranges::mismatch(prompt.tokens, messages).in1;
+    prompt.messages_end = static_cast<std::int32_t>(end - prompt.tokens.begin());
+  } catch (const TemplateRefusal&) {
+    // A template that insists on its generation prompt shows no boundary before it.
+    return prompt;
+  }
   return prompt;
 }
 

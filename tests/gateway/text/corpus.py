@@ -19,54 +19,10 @@ from tokenizers import (
     trainers,
 )
 
-CHINESE = [
-    "网关",
-    "收到",
-    "请求",
-    "之后",
-    "先",
-    "把",
-    "消息",
-    "变成",
-    "提示词",
-    "再",
-    "交给",
-    "最",
-    "合适",
-    "的",
-    "引擎",
-    "如果",
-    "所有",
-    "都",
-    "很",
-    "忙",
-    "就",
-    "排队",
-    "或者",
-    "送到",
-    "云端",
-    "模型",
-    "缓存",
-    "可以",
-    "让",
-    "下一轮",
-    "对话",
-    "更快",
-    "我们",
-    "今天",
-    "天气",
-    "不错",
-    "，",
-    "，",
-    "。",
-    "？",
-    "、",
-    "「",
-    "」",
-    "了",
-    "是",
-    "在",
-]
+CHINESE = (
+    "网关 收到 请求 之后 先 把 消息 变成 提示词 再 交给 最 合适 的 引擎 如果 所有 都 很 忙 "
+    "就 排队 或者 送到 云端 模型 缓存 可以 让 下一轮 对话 更快 ， ， 。 ？ 、 「 」 了 是 在"
+)
 ODD_PIECES = [
     *(
         "🦊",
@@ -107,8 +63,10 @@ def mixed_text(size: int, seed: int = 0) -> str:
     library = Path(sysconfig.get_path("stdlib"))
     code = sorted(library.glob("*.py"))
     prose = (Path(__file__).parents[3] / "LICENSE").read_text()
-    han = [chr(0x4E00 + i) for i in random.Random(0).sample(range(0x5200), 3000)]
-    zipf = list(accumulate(1 / rank for rank in range(1, len(CHINESE) + len(han) + 1)))
+    words = CHINESE.split() + [
+        chr(0x4E00 + i) for i in random.Random(0).sample(range(0x5200), 3000)
+    ]
+    zipf = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))
 
     def excerpt(text: str) -> str:
         start = rng.randrange(len(text) + 1)
@@ -117,7 +75,7 @@ def mixed_text(size: int, seed: int = 0) -> str:
     makers = [
         lambda: excerpt(rng.choice(code).read_text()),
         lambda: excerpt(prose),
-        lambda: "".join(rng.choices(CHINESE + han, cum_weights=zipf, k=700)),
+        lambda: "".join(rng.choices(words, cum_weights=zipf, k=700)),
         lambda: "".join(chr(rng.randrange(0x1F300, 0x1F650)) for _ in range(100)),
         lambda: "".join(rng.choices(ODD_PIECES, k=300)),
         lambda: rng.choice(RUN_UNITS) * int(10 ** rng.uniform(1, 4)),
