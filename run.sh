@@ -1,0 +1,163 @@
+#!/usr/bin/env bash
+# Installs what is missing, builds, and then serves or tests.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+build=$root/build
+venv=${XDG_CACHE_HOME:-$HOME/.cache}/headgate/venv
+
+usage() {
+  cat <<'END'
+Usage:
+  ./run.sh serve MODEL [OPTION...]   serve a model; `./run.sh serve --help` lists the options
+  ./run.sh build                     only build the program, build/headgate
+  ./run.sh test [--full]             run the tests; --full adds the slow ones, sanitizers and fuzzing
+  ./run.sh sanitize                  run the labelled tests under the address and behaviour sanitizers
+  ./run.sh lint                      run clang-format, clang-tidy, ruff and mypy
+END
+}
+
+say() { echo "run.sh: $*" >&2; }
+
+# Debian 12's default Boost is too old, and it offers 1.81 under another name.
+boost=$(grep -qsx VERSION_CODENAME=bookworm /etc/os-release && echo 1.81 || true)
+build_packages=(g++ cmake ninja-build pkgconf ca-certificates
+  "libboost$boost-dev" "libboost-json$boost-dev" "libboost-url$boost-dev"
+  libssl-dev libcurl4-openssl-dev libsqlite3-dev libyaml-cpp-dev libcli11-dev libspdlog-dev
+  libfmt-dev prometheus-cpp-dev libpcre2-dev libutf8proc-dev libxxhash-dev)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libsimde-dev
+  "libboost-context$boost-dev" python3-venv)
+lint_packages=(git clang-format-22 clang-tidy-22)
+fuzz_packages=(clang-22 libclang-rt-22-dev)
+
+install() {
+  if ! command -v apt-get >/dev/null; then
+    say "this system has no apt, so nothing is installed. If the build fails, install its" \
+      "equivalents of these (GCC 12, CMake 3.25 and Boost 1.81, or later): $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status} ' "$package" 2>/dev/null) =~ (^| )installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      say "there is no sudo. As root, run: apt-get install ${missing[*]}"
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  say "installing with apt: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  # Never removes a package unasked: Boost 1.81's headers cannot stand beside those of 1.74.
+  if ! "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends --no-remove "${missing[@]}" >/dev/null; then
+    say "apt could not do that unasked. To see why, and decide, run: sudo apt-get install ${missing[*]}"
+    exit 1
+  fi
+}
+
+install_python() {
+  local requirements=$root/tests/$1 wanted
+  wanted=$(cat "$root/tests/requirements.txt" "$requirements")
+  if [[ $(cat "$venv/$1" 2>/dev/null) != "$wanted" ]]; then
+    say "installing with pip, into $venv (PyTorch takes 6 GB): the packages of tests/$1"
+    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --requirement "$requirements" "${@:2}"
+    echo "$wanted" >"$venv/$1"
+  fi
+}
+
+# The compute capabilities of the cards present that the kernels support, as CMake lists them.
+card_architectures() {
+  { nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } |
+    awk '/^[0-9]+\.[0-9]$/ && $1 >= 8 { print $1 * 10 }' | sort -nu | paste -sd ';'
+}
+
+# configure FOLDER ARCHITECTURES [CMAKE OPTION...]
+configure() {
+  local architectures=$2
+  PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+  command -v nvcc >/dev/null || architectures=
+  cmake -S "$root" -B "$1" -G Ninja --log-level=WARNING \
+    -DHEADGATE_CUDA_ARCHITECTURES="$architectures" -DHEADGATE_WERROR="${HEADGATE_WERROR:-OFF}" \
+    "${@:3}" >/dev/null
+}
+
+# compile FOLDER TARGET. A compiler can take 2 GB.
+compile() {
+  local jobs
+  jobs=$(awk -v cores="$(nproc)" '/^MemAvailable/ { fit = int($2 / 2e6)
+    print (fit < 1 ? 1 : fit < cores ? fit : cores) }' /proc/meminfo)
+  cmake --build "$1" --parallel "$jobs" --target "$2" >&2
+}
+
+build_program() {
+  install "${build_packages[@]}"
+  configure "$build" "$(card_architectures)" -DHEADGATE_TESTS=OFF
+  compile "$build" headgate
+}
+
+# Without a card, the CUDA module is still compiled, for the RTX 3090.
+configure_tests() {
+  local architectures
+  architectures=$(card_architectures)
+  install "${build_packages[@]}" "${test_packages[@]}" "$@"
+  install_python requirements.txt
+  configure "$build" "${architectures:-86}" -DHEADGATE_TESTS=ON
+}
+
+run_ctest() {
+  ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --no-tests=error "${@:2}"
+}
+
+# run_tests MARKER_EXPRESSION
+run_tests() {
+  compile "$build" all
+  run_ctest "$build"
+  (cd "$root" && "$venv/bin/pytest" -q -m "$1")
+}
+
+sanitize() {
+  install "${build_packages[@]}" "${test_packages[@]}"
+  configure "$build-sanitize" "" -DHEADGATE_TESTS=ON -DHEADGATE_SANITIZE=address,undefined
+  compile "$build-sanitize" sanitize_tests
+  run_ctest "$build-sanitize" --label-regex sanitize
+}
+
+lint() {
+  configure_tests "${lint_packages[@]}"
+  cd "$root"
+  git ls-files -z '*.h' '*.cpp' '*.cu' '*.cuh' | xargs -0 clang-format-22 --dry-run --Werror
+  "$venv/bin/ruff" format --check .
+  "$venv/bin/ruff" check .
+  git ls-files -z '*.py' ':!tests' | xargs -0 "$venv/bin/mypy"
+  "$venv/bin/python" .ci/tidy.py "$build"
+}
+
+case "${1:-} ${2:-}" in
+  "serve "*)
+    build_program
+    exec "$build/headgate" "$@"
+    ;;
+  "build ") build_program ;;
+  "test ")
+    configure_tests
+    run_tests "not full"
+    ;;
+  "test --full")
+    configure_tests "${fuzz_packages[@]}"
+    run_tests ""
+    sanitize
+    "$root/tests/fuzz/run.sh" 20
+    ;;
+  "sanitize ") sanitize ;;
+  "lint ") lint ;;
+  "--help " | "-h ") usage ;;
+  *)
+    usage >&2
+    exit 2
+    ;;
+esac
