@@ -6,6 +6,7 @@ add_executable(headgate
   check.cpp
   pull.cpp
   serve.cpp
+  random_model.cpp
   worker.cpp
 )
 target_compile_definitions(headgate PRIVATE HEADGATE_VERSION="${PROJECT_VERSION}")
@@ -14,6 +15,7 @@ target_compile_options(headgate PRIVATE -O0)
 target_link_libraries(headgate PRIVATE
   CLI11::CLI11
   headgate_bench
+  headgate_checkpoint
   headgate_config
   headgate_hub
   headgate_gateway

@@ -12,6 +12,7 @@ void add_serve(CLI::App& app);
 void add_pull(CLI::App& app);
 void add_check(CLI::App& app);
 void add_bench(CLI::App& app);
+void add_random_model(CLI::App& app);
 void add_worker(CLI::App& app);
 
 }  // namespace headgate::cli

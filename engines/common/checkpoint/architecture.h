@@ -32,6 +32,13 @@ enum class Transform : std::uint8_t { none, add_one, negative_exp };
 
 Transform transformers_transform(const Architecture& architecture, Role role);
 
+// Whether a matrix is best left unquantised: it is tiny, and an error in it picks another expert or
+// compounds in the recurrent state.
+constexpr bool keeps_precision(Role role) {
+  return role == Role::router || role == Role::shared_gate || role == Role::delta_a ||
+         role == Role::delta_b;
+}
+
 // A matrix's module or a vector's whole name. `prefix` is "model." or the like. The name of an
 // expert has "{}" in place of its number.
 std::string transformers_name(const ModelSpec& spec, TensorId id, std::string_view prefix);

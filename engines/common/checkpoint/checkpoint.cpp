@@ -1,8 +1,6 @@
 #include "engines/common/checkpoint/checkpoint.h"
 
-#include <algorithm>
-#include <array>
-
+#include "engines/common/checkpoint/architecture.h"
 #include "engines/common/checkpoint/file.h"
 #include "engines/common/checkpoint/gguf_file.h"
 #include "engines/common/checkpoint/quantize.h"
@@ -14,13 +12,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// These are tiny, and an error in them picks another expert or compounds in the recurrent state.
-constexpr std::array never_quantized = {Role::router, Role::shared_gate, Role::delta_a,
-                                        Role::delta_b};
-
 // 0 leaves the matrix as it is.
 int bits_for(Role role, Quantize quantize) {
-  if (quantize == Quantize::none || std::ranges::count(never_quantized, role) > 0) {
+  if (quantize == Quantize::none || keeps_precision(role)) {
     return 0;
   }
   const bool sensitive = role == Role::embedding || role == Role::output;

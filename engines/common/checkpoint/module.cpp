@@ -81,15 +81,7 @@ class ModuleReader {
     if (type != "I32" || scheme.floating) {
       return {};
     }
-    const int per_word = 32 / scheme.bits;
-    switch (parts_.packing) {
-      case Packing::gptq:
-        return {ceil_div(columns_, per_word), rows_};
-      case Packing::awq:
-        return {columns_, ceil_div(rows_, per_word)};
-      default:
-        return {rows_, ceil_div(columns_, per_word)};
-    }
+    return word_shape(parts_.packing, rows_, columns_, scheme.bits);
   }
 
   Shape scale_shape(const Scheme& scheme) const {

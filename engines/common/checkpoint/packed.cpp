@@ -284,6 +284,18 @@ class ColumnPacked final : public PackedMatrix {
 
 }  // namespace
 
+Shape word_shape(Packing packing, int rows, int columns, int bits) {
+  const auto words = [&](int codes) { return (codes * bits + 31) / 32; };
+  switch (packing) {
+    case Packing::gptq:
+      return {words(columns), rows};
+    case Packing::awq:
+      return {columns, words(rows)};
+    default:
+      return {rows, words(columns)};
+  }
+}
+
 StoredMatrix packed_matrix(const MatrixShape& shape, const PackedParts& parts) {
   return parts.packing == Packing::rows
              ? stored_matrix<RowPacked>(parts.codes.name, shape, parts)

@@ -32,6 +32,9 @@ struct PackedParts {
 inline constexpr std::array<std::int8_t, 16> fp4_table = {0, 1,  2,  3,  4,  6,  8,  12,
                                                           0, -1, -2, -3, -4, -6, -8, -12};
 
+// Of codes that are packed in I32.
+Shape word_shape(Quantization::Packing packing, int rows, int columns, int bits);
+
 StoredMatrix packed_matrix(const MatrixShape& shape, const PackedParts& parts);
 
 }  // namespace headgate::engine
