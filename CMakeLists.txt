@@ -13,9 +13,7 @@ include(cmake/dependencies.cmake)
 foreach(folder engines/protocol engines/common engines/fast-single engines/tp-general
                config metrics policy router hub gateway/text gateway/http gateway/api
                gateway/backends gateway bench cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
 
 if(HEADGATE_TESTS)
