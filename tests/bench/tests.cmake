@@ -1,0 +1,1 @@
+headgate_test(bench SOURCES ${here}/rates_test.cpp USES headgate_bench)

@@ -1,0 +1,214 @@
+#include "config/config.h"
+
+#include <gmock/gmock.h>
+#include <rapidcheck.h>
+
+#include <fstream>
+
+#include "config/pattern.h"
+#include "tests/config/scratch.h"
+
+namespace headgate::config {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+const std::string whole = R"yaml(listen: 0.0.0.0:9000
+state_dir: state
+engines:
+  - {name: quick, type: fast-single, model: qwen, checkpoint: weights, devices: ["cuda:1"]}
+  - name: big
+    type: tp-general
+    model: qwen
+    checkpoint: Qwen/Qwen3-0.6B
+    devices: [cpu]
+    context: 8192
+    max_concurrency: 16
+    quantize: q8
+cloud:
+  - name: far
+    type: openai
+    url: https://api.example.com/v1/
+    key_env: TEST_CLOUD_KEY
+    upstream_model: large
+    price: {input: 1.5, output: 2}
+policy:
+  targets: {chat: {per_token: 20ms}}
+  overflow_on: [down]
+  overflow_after: {agent: 2m}
+  max_queue: 7
+  budget: {daily: 0.25}
+  keep_local: ['\bsecret\b']
+keys:
+  - {name: laptop, key_env: TEST_LAPTOP_KEY, cloud: true}
+)yaml";
+
+std::string replaced(std::string text, std::string_view from, std::string_view to) {
+  for (std::size_t at = 0; (at = text.find(from, at)) != text.npos; at += to.size()) {
+    text.replace(at, from.size(), to);
+  }
+  return text;
+}
+
+struct Load : testing::Test {
+  Load() {
+    setenv("TEST_CLOUD_KEY", "cloud-secret", 1);
+    setenv("TEST_LAPTOP_KEY", "laptop-secret", 1);
+    setenv("TEST_BROKEN_KEY", "hunter2\r\nX: y", 1);
+    std::filesystem::create_directory(scratch.path / "weights");
+  }
+
+  Config read(const std::string& text, const std::optional<std::string>& listen = {}) const {
+    std::ofstream(file) << text;
+    return load(file, listen);
+  }
+
+  std::string error(const std::string& text, const std::optional<std::string>& listen = {}) const {
+    try {
+      read(text, listen);
+      return "accepted";
+    } catch (const Error& error) {
+      return error.what();
+    }
+  }
+
+  Scratch scratch;
+  std::filesystem::path file = scratch.path / "gate.yaml";
+};
+
+TEST_F(Load, ReadsEveryKeyHoweverTheFileWasSaved) {
+  for (const std::string& text : {whole, "\xEF\xBB\xBF" + whole, replaced(whole, "\n", "\r\n"),
+                                  replaced(whole, "\n", " \t\n\t\n"), "---\n" + whole + "...\n"}) {
+    const Config config = read(text);
+    EXPECT_EQ(config.listen, (Listen{"0.0.0.0", 9000}));
+    EXPECT_EQ(config.state_dir, scratch.path / "state");
+    ASSERT_EQ(config.engines.size(), 2);
+    EXPECT_EQ(config.engines[0].checkpoint, scratch.path / "weights");
+    EXPECT_EQ(config.engines[0].devices, std::vector<std::string>{"cuda:1"});
+    EXPECT_FALSE(config.engines[0].context || config.engines[0].quantize);
+    const Engine& big = config.engines[1];
+    EXPECT_EQ(std::tie(big.type, big.checkpoint, big.context, big.max_concurrency, big.quantize),
+              std::tuple(EngineType::tp_general, "Qwen/Qwen3-0.6B", 8192, 16, "q8"));
+    const Cloud& far = config.cloud.at(0);
+    EXPECT_EQ(std::tie(far.url, far.key, far.price.cached_input, far.price.output),
+              std::tuple("https://api.example.com/v1", "cloud-secret", 1.5, 2));
+    const Policy& policy = config.policy;
+    EXPECT_DOUBLE_EQ(policy.targets.chat.per_token.count(), 0.02);
+    EXPECT_EQ(policy.targets.chat.first_token, Seconds(1.5));
+    EXPECT_EQ(policy.overflow_on, std::set{OverflowCause::down});
+    EXPECT_EQ(std::tie(policy.overflow_after.agent, policy.max_queue, policy.daily_budget),
+              std::tuple(Seconds(120), 7, 0.25));
+    EXPECT_EQ(policy.keep_local, std::vector<std::string>{"\\bsecret\\b"});
+    EXPECT_EQ(std::tie(config.keys.at(0).secret, config.keys[0].cloud),
+              std::tuple("laptop-secret", true));
+  }
+}
+
+TEST_F(Load, NamesTheLineAndTheFixOfEachMistake) {
+  const std::vector<std::tuple<std::string, std::string, int, std::string>> mistakes{
+      {"context:", "contxt:", 10, "`contxt` in an item of `engines`; did you mean `context`?"},
+      {"  keep_local:", "keep_local:", 26, "it belongs under `policy`"},
+      {"  keep_local:", "keeplocal:", 26, "did you mean `keep_local`, under `policy`?"},
+      {"quantize: q8", "context: 1", 12, "already set on line 10"},
+      {"8192", "8k", 10, "engines[1].context: expected a whole number"},
+      {"8192", "99999999999", 10, "expected a whole number"},
+      {"8192", "", 10, "has no value"},
+      {"type: tp-general", "type: remote", 6, "`remote` is not supported; use fast-single or"},
+      {"type: openai", "type: anthropic", 15, "`anthropic` is not supported"},
+      {"[down]", "[too_long]", 22, "`too_long` is not supported; use busy or down"},
+      {"[cpu]", "[cpu, cpu]", 9, "exactly one device"},
+      {"[cpu]", "cpu", 9, "expected a list"},
+      {"[cpu]", "[gpu]", 9, "`gpu` is not a device"},
+      {"name: far", "name: big", 14, "`big` is taken"},
+      {"name: far", "name: a b", 14, "ASCII letters"},
+      {"checkpoint: weights", "checkpoint: weights/gone", 4, "weights/gone does not exist"},
+      {"https://api", "http://api", 16, "use https"},
+      {"https://api", "http://127.0.0.1.api", 16, "starts with an IP address"},
+      {"https://api", "http://localhost@api", 16, "no user"},
+      {"TEST_CLOUD_KEY", "TEST_UNSET_KEY", 17, "TEST_UNSET_KEY is not set"},
+      {"TEST_CLOUD_KEY", "TEST_BROKEN_KEY", 17, "a line break"},
+      {"TEST_CLOUD_KEY", "sk-hunter2", 17, "not the key itself"},
+      {"upstream_model: large", "ca_file: gone.pem", 14, "`upstream_model` is missing"},
+      {"key_env: TEST_CLOUD_KEY", "ca_file: gone.pem", 17, "gone.pem cannot be read"},
+      {"key_env: TEST_CLOUD_KEY", "model: llama", 17, "no engine serves `llama`"},
+      {", output: 2}", "}", 19, "`output` is missing"},
+      {"0.25", "-1", 25, "expected a number"},
+      {"0.25", "nan", 25, "expected a number"},
+      {"daily: 0.25", "daily:0.25", 25, "a colon and a space after `daily`"},
+      {"  budget: {daily: 0.25}\n", "", 14, "a cloud needs a budget"},
+      {"2m", "2", 23, "with its unit"},
+      {R"('\bsecret\b')", R"("\bsecret\b")", 26, "'single quotes'"},
+      {R"('\bsecret\b')", R"("\d+")", 26, "'single quotes'"},
+      {R"('\bsecret\b')", "“secret”", 26, "curly quote"},
+      {R"('\bsecret\b')", "'(secret'", 26, "missing closing parenthesis"},
+      {R"('\bsecret\b')", "caf\xE9", 26, "UTF-8"},
+      {R"(['\bsecret\b'])", "\n    - 'secret", 29, "quotes"},
+      {"  max_queue", "\tmax_queue", 24, "a tab"},
+      {"  max_queue", "\u00a0\u00a0max_queue", 24, "no-break"},
+      {"\n", "\r", 1, "lone CR"},
+      {"listen", std::string("l\0i\0", 4), 1, "UTF-16"},
+      {"policy:", "---\npolicy:", 20, "a second YAML document"},
+      {"0.0.0.0:9000", "0.0.0.0:70000", 1, "an IP address and a port"},
+      {"  - {name: laptop, key_env: TEST_LAPTOP_KEY, cloud: true}\n", "", 1, "needs keys"},
+  };
+  for (const auto& [from, to, line, advice] : mistakes) {
+    const std::string message = error(replaced(whole, from, to));
+    EXPECT_THAT(message, HasSubstr("gate.yaml:" + std::to_string(line) + ": ")) << to;
+    EXPECT_THAT(message, HasSubstr(advice));
+    EXPECT_THAT(message, Not(HasSubstr("hunter2")));
+  }
+}
+
+TEST_F(Load, HoldsTheCommandLineAddressToTheSameRule) {
+  EXPECT_THAT(error("", "0.0.0.0:1"), HasSubstr("needs keys"));
+  EXPECT_THAT(error("", "[::]:1"), HasSubstr("needs keys"));
+  EXPECT_THROW(load(std::nullopt, "192.168.1.2:80"), Error);
+  EXPECT_EQ(to_string(read("listen: 0.0.0.0:1", "[::1]:2").listen), "[::1]:2");
+  EXPECT_EQ(to_string(read(whole, "10.0.0.1:3").listen), "10.0.0.1:3");
+  EXPECT_EQ(to_string(load(std::nullopt, "localhost:0").listen), "127.0.0.1:0");
+}
+
+TEST_F(Load, RefusesWhatIsNotAFile) {
+  EXPECT_THROW(load(file), Error);
+  EXPECT_THROW(load(scratch.path), Error);
+  EXPECT_THAT(error(std::string(2 << 20, ' ')), HasSubstr("over 1 MiB"));
+}
+
+TEST_F(Load, AnyEditGivesASafeConfigurationOrALocatedError) {
+  EXPECT_TRUE(rc::check([&] {
+    std::string text = whole;
+    for (int edit = 0; edit < 2; ++edit) {
+      text.replace(*rc::gen::resize(100, rc::gen::inRange<std::size_t>(0, text.size())),
+                   *rc::gen::inRange(0, 40), 1,
+                   *rc::gen::elementOf(std::string(",:-[]{}'\"#&*!\n ")));
+    }
+    try {
+      const Config config = read(text);
+      RC_ASSERT(!config.keys.empty() || config.listen.host == "127.0.0.1");
+    } catch (const Error& error) {
+      RC_ASSERT(std::string(error.what()).starts_with(file.string() + ":"));
+    }
+  }));
+}
+
+Match search(std::string_view expression, const std::string& text) {
+  return Pattern(expression).search({&text, 1});
+}
+
+TEST(Pattern, FindsWordsInAnyScriptAndOnAnyLine) {
+  EXPECT_EQ(search(R"(\bsecret\b)", "这是secret文件"), Match::yes);
+  EXPECT_EQ(search(R"((?i)\bété\b)", "un ÉTÉ chaud"), Match::yes);
+  EXPECT_EQ(search("^top$", "a\r\ntop\r\nb"), Match::yes);
+  EXPECT_EQ(search(R"(\bsecret\b)", "secretary"), Match::no);
+}
+
+TEST(Pattern, GivesUpOnlyOnWorkThatOutgrowsTheText) {
+  const std::string run(200'000, 'a');
+  EXPECT_EQ(search("(a+)+[bc]", run), Match::gave_up);
+  EXPECT_EQ(search("a.*[bc]", run), Match::gave_up);
+  EXPECT_EQ(search("a{1,20}[bc]|aab", run), Match::no);
+}
+
+}  // namespace
+}  // namespace headgate::config

@@ -1,0 +1,275 @@
+#include <boost/json/serialize.hpp>
+#include <boost/json/string.hpp>
+#include <gmock/gmock.h>
+#include <rapidcheck.h>
+#include <sqlite3.h>
+
+#include <atomic>
+#include <csignal>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+#include "policy/access.h"
+#include "policy/egress.h"
+#include "policy/screen.h"
+#include "tests/config/scratch.h"
+
+namespace headgate::policy {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::HasSubstr;
+
+std::string verdict(const Access& access, const AccessHeaders& headers) {
+  const auto result = access.admit(headers);
+  const auto* denial = std::get_if<Denial>(&result);
+  return denial != nullptr ? std::to_string(denial->status) : "as " + std::get<Caller>(result).name;
+}
+
+TEST(Access, AdmitsOnlyAWholeKey) {
+  const Access access({{"a", "first-key", true}, {"b", "second-key", false}});
+  EXPECT_EQ(verdict(access, {.authorization = "Bearer first-key", .host = "box:80"}), "as a");
+  EXPECT_EQ(verdict(access, {.authorization = "bearer  second-key"}), "as b");
+  EXPECT_EQ(verdict(access, {.authorization = "Bearer x", .x_api_key = "first-key"}), "as a");
+  EXPECT_FALSE(std::get<Caller>(access.admit({.x_api_key = "second-key"})).cloud);
+  for (const char* wrong : {"", "Bearer ", "Bearer first-ke", "Bearer first-keys", "first-key"}) {
+    EXPECT_EQ(verdict(access, {.authorization = wrong, .host = "localhost"}), "401") << wrong;
+  }
+}
+
+TEST(Access, WithoutKeysRefusesOtherSitesAndNames) {
+  const Access access({});
+  for (const std::string host :
+       {"localhost", "LocalHost:80", "127.0.0.1:8080", "[::1]:1", "[::1]"}) {
+    EXPECT_EQ(verdict(access, {.host = host}), "as ");
+    EXPECT_EQ(verdict(access, {.origin = "http://" + host, .host = host}), "as ");
+  }
+  for (const char* host : {"example.com", "localhost.example.com:80", "127.0.0.1.example.com"}) {
+    EXPECT_EQ(verdict(access, {.host = host}), "403") << host;
+  }
+  for (const char* origin : {"https://example.com", "null", "http://localhost:81"}) {
+    EXPECT_EQ(verdict(access, {.origin = origin, .host = "localhost:80"}), "403") << origin;
+  }
+}
+
+std::string as_json(std::string_view text) {
+  return boost::json::serialize(boost::json::string(text));
+}
+
+std::string body_with(std::string_view text) {
+  return R"({"messages":[{"content":)" + as_json(text) + "}]}";
+}
+
+std::string filler(std::string_view unit, std::size_t size) {
+  std::string text;
+  while (text.size() < size) {
+    text += unit;
+  }
+  return text.substr(0, size);
+}
+
+// Put together here, so that this file does not trip anyone's secret scanner.
+const std::vector<std::string> credentials{
+    std::string("-----BEGIN OPENSSH ") + "PRIVATE KEY-----",
+    "AGE-SECRET-KEY-1" + filler("Q7", 58),
+    "AKIA" + filler("Q7", 16),
+    "ghp_" + filler("aB3", 36),
+    "github_pat_" + filler("aB3_", 82),
+    "glpat-" + filler("aB3", 20),
+    "sk-" + filler("a1", 32),
+    "sk-ant-api03-" + filler("aB-", 90),
+    "sk_live_" + filler("aB3", 24),
+    "hf_" + filler("aB", 34),
+    "npm_" + filler("aB3", 36),
+    "AIza" + filler("aB3", 35),
+    "xoxb-" + filler("1", 11) + "-" + filler("aB3", 24),
+    "eyJ" + filler("aB3", 17) + ".eyJ" + filler("aB3", 30) + "." + filler("aB3", 43),
+    std::string("postgres://app:") + "tr0ub4dor@db/main",
+    "AWS_SECRET_ACCESS_KEY = \"" + filler("aB3/", 40),
+    "Authorization: Bearer " + filler("aB3", 30),
+    "the-gateway's-own",
+};
+
+struct Screening : testing::Test {
+  const Screen screen{{.policy = {.keep_local = {"(?i)confidential", "机密🦊", "z.*[!?]"}},
+                       .keys = {{"laptop", "the-gateway's-own"}}}};
+};
+
+TEST_F(Screening, FindsEachCredentialAnywhereInTheRequest) {
+  for (const std::string& credential : credentials) {
+    const std::string text = "see\n" + credential + "\n";
+    for (const std::string& body : {body_with(text), body_with("{\"cut\":" + as_json(text)),
+                                    "{\"tools\":[{" + as_json(text) + ":1}]}"}) {
+      EXPECT_EQ(screen.inspect(body), Hold::credential) << body;
+    }
+  }
+}
+
+TEST_F(Screening, FindsACredentialAmongAnyText) {
+  EXPECT_TRUE(rc::check([&] {
+    const auto text =
+        rc::gen::container<std::string>(rc::gen::elementOf(std::string("au0\\\"{ \n")));
+    std::string held = *text + " " + *rc::gen::elementOf(credentials) + " " + *text;
+    for (int depth = *rc::gen::inRange(0, 4); depth > 0; --depth) {
+      held = as_json(held);
+    }
+    RC_ASSERT(screen.inspect(body_with(held)) == Hold::credential);
+  }));
+}
+
+TEST_F(Screening, LetsOrdinaryCodeLeave) {
+  for (const char* text :
+       {"api_key = os.environ['OPENAI_API_KEY']", "token = tokeni_er_for_the_current_model",
+        "task-runner-configuration-for-the-2nd-build-stage", "https://example.com:8080/a@b",
+        "postgres://user:password@localhost/db", "redis://:${PASSWORD}@cache",
+        "-----BEGIN PUBLIC KEY-----", "Authorization: Bearer $TOKEN"}) {
+    EXPECT_EQ(screen.inspect(body_with(text)), std::nullopt) << text;
+  }
+}
+
+TEST_F(Screening, SeesPatternsThroughEscapes) {
+  EXPECT_EQ(screen.inspect(R"(["\u0043onfidential"])"), Hold::pattern);
+  EXPECT_EQ(screen.inspect(body_with(R"({"q":"\u673a\u5bc6\ud83e\udd8a)")), Hold::pattern);
+}
+
+TEST_F(Screening, HoldsWhatItCannotRead) {
+  EXPECT_EQ(screen.inspect("{"), Hold::unscreened);
+  EXPECT_EQ(screen.inspect(body_with(std::string(100'000, 'z'))), Hold::unscreened);
+}
+
+TEST_F(Screening, ItsOwnPatternsStayLinearOnRepetitiveText) {
+  for (const char* unit : {"eyJ", "-eyJ", "://", "://a:", " sk-", "token=", "AKIA", "a", "\\"}) {
+    EXPECT_EQ(screen.inspect(body_with(filler(unit, 200'000))), std::nullopt) << unit;
+  }
+}
+
+// Input is free and a thousand output tokens cost 1, unless a test says otherwise.
+struct Spending : testing::Test {
+  Spending() {
+    settings.state_dir = scratch.path / "state";
+    settings.cloud = {{.name = "far", .price = {.output = 1000}, .max_output = 1000}};
+    settings.policy.daily_budget = 3;
+  }
+
+  std::variant<Permit, Hold> ask(Egress& egress, WallTime time) const {
+    return egress.decide(request, settings.cloud[0], time);
+  }
+  std::string_view answer(Egress& egress, WallTime time) const {
+    const auto result = ask(egress, time);
+    return std::holds_alternative<Hold>(result) ? to_string(std::get<Hold>(result)) : "permit";
+  }
+  std::filesystem::path file() const { return settings.state_dir / "ledger.sqlite"; }
+
+  config::Scratch scratch;
+  config::Config settings;
+  Outbound request{.caller = {"laptop'); --", true}, .body = R"({"prompt":"a private word"})"};
+  const WallTime noon = std::chrono::sys_days(std::chrono::year(2030) / 6 / 1) + 12h;
+};
+
+TEST_F(Spending, EachRuleHoldsARequestAndChargesNothing) {
+  settings.policy.keep_local = {"private"};
+  Egress egress(settings);
+  EXPECT_EQ(answer(egress, noon), "pattern");
+  request.cloud_header = "Never";
+  EXPECT_EQ(answer(egress, noon), "header");
+  request.caller.cloud = false;
+  EXPECT_EQ(answer(egress, noon), "key");
+  EXPECT_EQ(egress.spent(noon), 0);
+}
+
+TEST_F(Spending, ReservesTheMostAndSettlesOnce) {
+  settings.cloud[0].price = {.input = 100, .cached_input = 10, .output = 1000};
+  request.max_tokens = std::int64_t{1} << 60;
+  request.choices = 2;
+  Egress egress(settings);
+  Permit permit = std::get<Permit>(ask(egress, noon));
+  EXPECT_EQ(permit.max_tokens(), 1000);
+  EXPECT_DOUBLE_EQ(*egress.spent(noon), 2.1051);  // 27 bytes and 1024 in, 2000 out
+  permit.settle({.prompt_tokens = 1000, .cached_tokens = 900, .output_tokens = 50});
+  permit.settle({});
+  EXPECT_DOUBLE_EQ(*egress.spent(noon), 0.069);
+  std::ostringstream bytes;
+  bytes << std::ifstream(file()).rdbuf();
+  EXPECT_THAT(bytes.str(), HasSubstr("laptop'); --"));
+  EXPECT_THAT(bytes.str(), testing::Not(HasSubstr("private")));
+}
+
+TEST_F(Spending, ParallelGatewaysCannotTogetherPassTheBudget) {
+  std::array<Egress, 2> gateways{Egress(settings), Egress(settings)};
+  std::atomic<int> permits = 0;
+  {
+    std::vector<std::jthread> threads(12);
+    for (std::size_t i = 0; i < threads.size(); ++i) {
+      threads[i] = std::jthread([&, i] { permits += answer(gateways[i % 2], noon) == "permit"; });
+    }
+  }
+  EXPECT_EQ(permits, 3);
+}
+
+TEST_F(Spending, AReservationSurvivesAKill) {
+  const auto reserve_and_die = [&] {
+    Egress egress(settings);
+    const auto permit = ask(egress, noon);
+    std::raise(SIGKILL);
+  };
+  EXPECT_EXIT(reserve_and_die(), testing::KilledBySignal(SIGKILL), "");
+  EXPECT_EQ(Egress(settings).spent(noon), 1);
+}
+
+TEST_F(Spending, TheDayEndsAtLocalMidnight) {
+  setenv("TZ", "CST-8", 1);
+  tzset();
+  settings.policy.daily_budget = 1;
+  Egress egress(settings);
+  Permit late = std::get<Permit>(ask(egress, noon));
+  EXPECT_EQ(answer(egress, noon + 4h - 1s), "budget");
+  EXPECT_EQ(answer(egress, noon + 4h), "permit");
+  late.settle({});
+  EXPECT_EQ(egress.spent(noon + 4h), 1);
+}
+
+TEST_F(Spending, NothingLeavesOnceTheLedgerIsGone) {
+  Egress egress(settings);
+  EXPECT_EQ(answer(egress, noon), "permit");
+  std::filesystem::remove(file());
+  EXPECT_EQ(answer(egress, noon), "ledger");
+}
+
+TEST_F(Spending, RefusesALedgerOfAnotherFormatOrADamagedOne) {
+  const auto open = [&] { const Egress egress(settings); };
+  open();
+  sqlite3* database = nullptr;
+  sqlite3_open(file().c_str(), &database);
+  sqlite3_exec(database, "PRAGMA user_version = 2", nullptr, nullptr, nullptr);
+  sqlite3_close(database);
+  EXPECT_THAT(open, testing::ThrowsMessage<std::runtime_error>(HasSubstr("its format is 2")));
+  std::ofstream(file()) << std::string(5000, 'x');
+  EXPECT_THAT(open, testing::ThrowsMessage<std::runtime_error>(HasSubstr("not a database")));
+}
+
+TEST_F(Spending, PermitsExactlyWhatFitsInAnyOrder) {
+  Egress egress(settings);
+  WallTime day = noon;
+  EXPECT_TRUE(rc::check([&] {
+    day += 24h;
+    std::int64_t charged = 0;  // in tokens, of which the budget buys 3000
+    for (int step = 0; step < 6; ++step) {
+      const int limit = *rc::gen::resize(100, rc::gen::inRange(1, 1001));
+      request.max_tokens = limit;
+      auto result = ask(egress, day);
+      RC_ASSERT(std::holds_alternative<Permit>(result) == (charged + limit <= 3000));
+      if (auto* permit = std::get_if<Permit>(&result)) {
+        const int used = *rc::gen::element(limit, limit, limit / 2);
+        if (used != limit) {
+          permit->settle({.output_tokens = used});
+        }
+        charged += used;
+      }
+    }
+    RC_ASSERT(std::llround(*egress.spent(day) * 1000) == charged);
+  }));
+}
+
+}  // namespace
+}  // namespace headgate::policy

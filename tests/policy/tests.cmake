@@ -1,0 +1,1 @@
+headgate_test(policy SOURCES ${here}/policy_test.cpp USES headgate_policy LABELS sanitize)

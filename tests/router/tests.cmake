@@ -1,0 +1,1 @@
+headgate_test(router SOURCES ${here}/router_test.cpp USES headgate_router LABELS sanitize)
