@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <random>
 
-#include "bench/prompts.h"
 #include "bench/statistics.h"
 
 namespace headgate::bench {
@@ -30,6 +29,33 @@ std::int64_t tokens_in_first_chunk(const Stream& stream, const Prompts& prompts)
   return std::clamp<std::int64_t>(prompts.count_continuation(stream.first_text), 1,
                                   stream.output_tokens - stream.text_chunks + 1);
 }
+
+struct Subject {
+  Server server;
+  Prompts prompts;
+};
+
+Subject prepare(const Target& target) {
+  const Server server(target);
+  std::random_device entropy;  // an earlier benchmark's prompts may still be in the cache
+  return {server, Prompts([server](const std::string& text) { return server.count_tokens(text); },
+                          std::uint64_t{entropy()} << 32 | entropy())};
+}
+
+void run_round(std::vector<Subject>& subjects, int round, const Plan& plan, Cell& cell) {
+  for (std::size_t turn = 0; turn < subjects.size(); ++turn) {
+    const std::size_t target = (turn + round) % subjects.size();
+    Subject& subject = subjects[target];
+    std::vector<std::string> prompts(cell.concurrency);
+    std::ranges::generate(prompts, [&] { return subject.prompts.make(cell.prompt_tokens); });
+    const std::vector<Stream> streams = subject.server.complete(prompts, plan.output_tokens);
+    if (round >= plan.warmups) {
+      cell.runs[target].push_back(measure(streams, subject.prompts));
+    }
+  }
+}
+
+}  // namespace
 
 Run measure(const std::vector<Stream>& streams, const Prompts& prompts) {
   Run run{.least_output = streams.front().output_tokens};
@@ -59,33 +85,6 @@ Run measure(const std::vector<Stream>& streams, const Prompts& prompts) {
       output / seconds(start, std::ranges::max(streams, {}, &Stream::finished).finished);
   return run;
 }
-
-struct Subject {
-  Server server;
-  Prompts prompts;
-};
-
-Subject prepare(const Target& target) {
-  const Server server(target);
-  std::random_device entropy;  // an earlier benchmark's prompts may still be in the cache
-  return {server, Prompts([server](const std::string& text) { return server.count_tokens(text); },
-                          std::uint64_t{entropy()} << 32 | entropy())};
-}
-
-void run_round(std::vector<Subject>& subjects, int round, const Plan& plan, Cell& cell) {
-  for (std::size_t turn = 0; turn < subjects.size(); ++turn) {
-    const std::size_t target = (turn + round) % subjects.size();
-    Subject& subject = subjects[target];
-    std::vector<std::string> prompts(cell.concurrency);
-    std::ranges::generate(prompts, [&] { return subject.prompts.make(cell.prompt_tokens); });
-    const std::vector<Stream> streams = subject.server.complete(prompts, plan.output_tokens);
-    if (round >= plan.warmups) {
-      cell.runs[target].push_back(measure(streams, subject.prompts));
-    }
-  }
-}
-
-}  // namespace
 
 Results measure_rates(const Plan& plan, const std::function<void(int, int)>& progress) {
   Results results{.plan = plan};

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "bench/prompts.h"
 #include "bench/server.h"
 
 namespace headgate::bench {
@@ -32,6 +33,8 @@ struct Run {
   std::int64_t least_output = 0;
   std::int64_t most_in_first_chunk = 0;
 };
+
+Run measure(const std::vector<Stream>& streams, const Prompts& prompts);
 
 struct Cell {
   int prompt_tokens = 0;

@@ -38,8 +38,9 @@ std::string read_bytes(const std::filesystem::path& file) {
 }
 
 // Refuses the text that yaml-cpp would misread, or reject without naming the cause.
-void check_lines(const std::filesystem::path& file, const std::string& text) {
-  std::istringstream lines(text);
+std::string read_text(const std::filesystem::path& file) {
+  std::istringstream lines(read_bytes(file));
+  std::string text;
   int number = 0;
   for (std::string line; std::getline(lines, line);) {
     ++number;
@@ -51,6 +52,10 @@ void check_lines(const std::filesystem::path& file, const std::string& text) {
     }
     const std::size_t start = line.find_first_not_of(" \t\r");
     if (start == std::string::npos || line[start] == '#') {
+      std::ranges::replace(line, '\t', ' ');  // YAML allows tabs here, and yaml-cpp does not
+    }
+    text.append(line).push_back('\n');
+    if (start == std::string::npos) {
       continue;
     }
     if (line.find('\t') < start) {
@@ -61,6 +66,8 @@ void check_lines(const std::filesystem::path& file, const std::string& text) {
       fail_at(file, number, "this line starts with a no-break or wide space; type plain spaces");
     }
   }
+  // yaml-cpp lets an unclosed quote swallow the rest of a file that ends in a line break.
+  return text.erase(text.find_last_not_of(" \t\r\n") + 1);
 }
 
 // YAML::Load ignores all that follows the first document, and YAML::LoadAll never returns from a
@@ -81,10 +88,7 @@ struct DocumentStart : YAML::EventHandler {
 };
 
 YAML::Node parse(const std::filesystem::path& file) {
-  std::string text = read_bytes(file);
-  check_lines(file, text);
-  // yaml-cpp lets an unclosed quote swallow the rest of a file that ends in a line break.
-  text.erase(text.find_last_not_of(" \t\r\n") + 1);
+  const std::string text = read_text(file);
   try {
     std::istringstream stream(text);
     YAML::Parser parser(stream);

@@ -174,6 +174,10 @@ std::string read_url(const Value& value) {
       url->encoded_host().empty() || (url->has_port() && url->port_number() == 0)) {
     value.fail("expected a URL such as https://api.example.com/v1");
   }
+  // Boost 1.81 ends the host of http://127.0.0.1.example.com early, and takes the rest for a path.
+  if (!url->encoded_path().empty() && !url->is_path_absolute()) {
+    value.fail("a host name that starts with an IP address is not supported");
+  }
   if (url->has_userinfo() || url->has_query() || url->has_fragment()) {
     value.fail("a URL holds no user, query or fragment; give a key with `key_env`");
   }

@@ -59,12 +59,13 @@ class Router::State {
   void submit(RequestId id, Request request) {
     request.choices = std::max(request.choices, 1);
     const RequestClass request_class = classify(request);
-    const Seconds target = of(policy_.targets, request_class).first_token;
+    const config::Target& target = of(policy_.targets, request_class);
     const double usual = of(expected_output_, request_class);
     const double expected = std::clamp<double>(request.max_tokens.value_or(usual), 1, usual);
-    const Place place{after(request.arrived, target), id};
+    const Place place{after(request.arrived, target.first_token), id};
     places_.emplace(id, place);
-    queue_[place].job = {id, std::move(request), request_class, expected, 1 / target.count()};
+    queue_[place].job = {id, std::move(request), request_class, expected,
+                         1 / target.per_token.count()};
     newcomers_.push_back(id);
   }
 
