@@ -62,8 +62,15 @@ std::string read_text(const std::filesystem::path& file) {
       fail_at(file, number, "this line is indented with a tab; YAML needs spaces");
     }
     const std::string_view content = std::string_view(line).substr(start);
-    if (content.starts_with("\u00a0") || content.starts_with("\u3000")) {
-      fail_at(file, number, "this line starts with a no-break or wide space; type plain spaces");
+    if (content.starts_with("```")) {
+      fail_at(file, number, "this is a Markdown code fence; remove the line");
+    }
+    // Just after the indentation, a list's dash or the first key.
+    const std::size_t gap = content.find_first_not_of("abcdefghijklmnopqrstuvwxyz_:- ");
+    const std::string_view rest = content.substr(std::min(gap, content.size()));
+    const bool in_syntax = gap == 0 || (!rest.empty() && std::strchr(":- ", content[gap - 1]));
+    if (in_syntax && (rest.starts_with("\u00a0") || rest.starts_with("\u3000"))) {
+      fail_at(file, number, "this line holds a no-break or wide space; type plain spaces");
     }
   }
   // yaml-cpp lets an unclosed quote swallow the rest of a file that ends in a line break.

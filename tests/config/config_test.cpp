@@ -146,6 +146,8 @@ TEST_F(Load, NamesTheLineAndTheFixOfEachMistake) {
       {R"(['\bsecret\b'])", "\n    - 'secret", 29, "quotes"},
       {"  max_queue", "\tmax_queue", 24, "a tab"},
       {"  max_queue", "\u00a0\u00a0max_queue", 24, "no-break"},
+      {"max_queue: ", "max_queue:\u00a0", 24, "no-break"},
+      {"listen", "```yaml\nlisten", 1, "code fence"},
       {"\n", "\r", 1, "lone CR"},
       {"listen", std::string("l\0i\0", 4), 1, "UTF-16"},
       {"policy:", "---\npolicy:", 20, "a second YAML document"},

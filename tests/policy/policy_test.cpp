@@ -7,6 +7,7 @@
 #include <atomic>
 #include <csignal>
 #include <fstream>
+#include <random>
 #include <sstream>
 #include <thread>
 
@@ -248,27 +249,27 @@ TEST_F(Spending, RefusesALedgerOfAnotherFormatOrADamagedOne) {
   EXPECT_THAT(open, testing::ThrowsMessage<std::runtime_error>(HasSubstr("not a database")));
 }
 
+// One seeded sequence, since each step waits for the disk.
 TEST_F(Spending, PermitsExactlyWhatFitsInAnyOrder) {
   Egress egress(settings);
-  WallTime day = noon;
-  EXPECT_TRUE(rc::check([&] {
-    day += 24h;
+  std::mt19937 random(1);
+  for (WallTime day = noon; day < noon + 5 * 24h; day += 24h) {
     std::int64_t charged = 0;  // in tokens, of which the budget buys 3000
-    for (int step = 0; step < 6; ++step) {
-      const int limit = *rc::gen::resize(100, rc::gen::inRange(1, 1001));
+    for (int step = 0; step < 20; ++step) {
+      const auto limit = static_cast<std::int64_t>(1 + random() % 1000);
       request.max_tokens = limit;
       auto result = ask(egress, day);
-      RC_ASSERT(std::holds_alternative<Permit>(result) == (charged + limit <= 3000));
+      ASSERT_EQ(std::holds_alternative<Permit>(result), charged + limit <= 3000);
       if (auto* permit = std::get_if<Permit>(&result)) {
-        const int used = *rc::gen::element(limit, limit, limit / 2);
+        const std::int64_t used = random() % 2 == 0 ? limit : limit / 3;
         if (used != limit) {
           permit->settle({.output_tokens = used});
         }
         charged += used;
       }
     }
-    RC_ASSERT(std::llround(*egress.spent(day) * 1000) == charged);
-  }));
+    EXPECT_EQ(std::llround(*egress.spent(day) * 1000), charged);
+  }
 }
 
 }  // namespace
