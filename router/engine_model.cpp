@@ -125,12 +125,18 @@ void EngineModel::produced(RequestId id, std::int32_t tokens, Time now) {
 }
 
 // Prefills that overlap share the engine, so each is charged only the time since the last ended.
+// One of a few tokens says nothing of the rate, and leaves its time to the others.
 void EngineModel::end_prefill(const Running& running, Time now) {
   index_.insert(running.job.request.blocks);
-  if (prefill_since_ && running.uncached_tokens >= block_tokens) {
-    rates_.learn_prefill(running.uncached_tokens, now - *prefill_since_);
+  if (running.uncached_tokens >= block_tokens) {
+    if (prefill_since_) {
+      rates_.learn_prefill(running.uncached_tokens, now - *prefill_since_);
+    }
+    prefill_since_ = now;
   }
-  prefill_since_ = --prefilling_ > 0 ? std::optional(now) : std::nullopt;
+  if (--prefilling_ == 0) {
+    prefill_since_.reset();
+  }
 }
 
 void EngineModel::time_decode(Running& running, double tokens, Time now) {

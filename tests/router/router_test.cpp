@@ -217,6 +217,17 @@ TEST_F(Routing, LearnsThatAnEngineIsSlowerThanItClaimed) {
   EXPECT_EQ(send(request(10, 0, true)), "chat cloud busy");  // 75 more tokens take 3.75 s, not 0.75
 }
 
+TEST_F(Routing, AChatThatPassesALongPrefillDoesNotBendItsRate) {
+  up();
+  send(pinned(big, 4000));
+  now += 3s;
+  send(pinned(big));
+  complete(100ms);
+  router.produced(1, 1, now += 900ms);
+  send(pinned(big, 500, 1));
+  EXPECT_NEAR(std::get<Start>(last.outcome).first_token.count(), 0.5, 1e-6);
+}
+
 TEST(Queue, EveryRequestGetsOneDecisionAndNoEngineIsOverfilled) {
   EXPECT_TRUE(rc::check([] {
     const auto below = [](int end) { return *rc::gen::resize(100, rc::gen::inRange(0, end)); };

@@ -1,0 +1,1 @@
+headgate_test(hub SOURCES ${here}/resolve_test.cpp USES headgate_hub)
