@@ -20,7 +20,7 @@ struct BlockShape {
   int blocks_per_multiprocessor;  // the columns are split until the grid is this large
 
   constexpr int tokens() const { return octets * octet_tokens; }
-  constexpr int sums() const { return warps * strips * strip_rows * tokens(); }
+  constexpr int rows() const { return warps * strips * strip_rows; }
 };
 
 // The first that holds a product's tokens is used, or else the last.
@@ -42,6 +42,11 @@ constexpr int token_bytes(Encoding encoding) {
   return term_count(encoding) * tile_columns * 2 + 16;
 }
 
+// Floats from one token's sums to the next. The 4 spare ones put a warp's sums in different banks.
+constexpr int sums_stride(int block_rows) {
+  return block_rows + 4;
+}
+
 struct Product {
   TiledMatrix matrix;
   Operand operand;
@@ -49,7 +54,7 @@ struct Product {
   Destination destination;
   int stages;
   int stage_bytes;  // [tokens][token_bytes], then [warps × strips] tiles
-  float* partials;  // [blocks][sums of a thread][threads]
+  float* partials;  // [blocks][tokens][rows]
   int* arrivals;    // [blocks ÷ splits]
 };
 
@@ -178,51 +183,26 @@ class ProductThread {
     }
   }
 
-  // Whether this block holds the whole sums. Of a split product's blocks the last to arrive does:
-  // it adds the parts in a fixed order, so the result does not depend on timing.
-  __device__ bool join_splits() {
-    const int splits = static_cast<int>(gridDim.z);
-    const int place = static_cast<int>(blockIdx.y * gridDim.x + blockIdx.x);
-    const auto part = [&](int split, int sum) {
-      const int block = place * splits + split;
-      return product_.partials + (block * sum_count + sum) * block_threads() + thread_index();
-    };
-    for_each_sum([&](float& sum, int index, int, int) { *part(blockIdx.z, index) = sum; });
-    __threadfence();
-    __syncthreads();
-    int* earlier = shared_memory<int>();
-    if (thread_index() == 0) {
-      *earlier = atomicAdd(&product_.arrivals[place], 1);
-      __threadfence();
+  // Leaves the sums in shared memory for a ResultWriter.
+  __device__ void hand_over() const {
+    const int stride = sums_stride(block_warps() * Strips * strip_rows);
+    float* sums = shared_memory<float>() + lane_index() % 4 * 2 * stride +
+                  warp_index() * Strips * strip_rows + lane_index() / 4;
+#pragma unroll
+    for (int s = 0; s < Strips; ++s) {
+#pragma unroll
+      for (int octet = 0; octet < Octets; ++octet) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          sums[(octet * octet_tokens + i % 2) * stride + s * strip_rows + i / 2 * 8] =
+              sums_[s][octet][i];
+        }
+      }
     }
-    __syncthreads();
-    if (*earlier != splits - 1) {
-      return false;
-    }
-    if (thread_index() == 0) {
-      product_.arrivals[place] = 0;
-    }
-    for (int split = 0; split < splits; ++split) {
-      for_each_sum([&](float& sum, int index, int, int) {
-        sum = (split == 0 ? 0 : sum) + __ldcg(part(split, index));
-      });
-    }
-    return true;
-  }
-
-  __device__ void finish() {
-    const Destination& to = product_.destination;
-    for_each_sum([&](float sum, int, int row, int token) {
-      float result = sum * product_.matrix.unit(group_.matrix, row) * product_.operand.units[token];
-      result += to.bias ? to.bias[row] : 0;
-      float& output = row_of(to.output, token, product_.matrix.rows)[row];
-      output = to.finish == Finish::store ? result : combine(to, output, result, token);
-    });
   }
 
  private:
   static constexpr int terms = term_count(E);
-  static constexpr int sum_count = Strips * Octets * 4;
 
   __device__ int strip(int s) const { return min(first_strip_ + s, product_.matrix.strips - 1); }
 
@@ -262,33 +242,113 @@ class ProductThread {
     }
   }
 
-  // Calls visit(sum, its index, matrix row, operand row) for each sum that is a real output.
-  template <class Visit>
-  __device__ void for_each_sum(const Visit& visit) {
-#pragma unroll
-    for (int index = 0; index < sum_count; ++index) {
-      const int s = index / (4 * Octets);
-      const int octet = index / 4 % Octets;
-      const int row = (first_strip_ + s) * strip_rows + lane_index() / 4 + index % 4 / 2 * 8;
-      const int token = octet * octet_tokens + lane_index() % 4 * 2 + index % 2;
-      if (row < product_.matrix.rows && token < group_.count) {
-        visit(sums_[s][octet][index % 4], index, row, group_.first + token);
-      }
-    }
-  }
-
-  __device__ static float combine(const Destination& to, float earlier, float result, int token) {
-    if (to.finish == Finish::add) {
-      return earlier + result;
-    }
-    return silu(earlier) * result * (to.row_gate ? sigmoid(to.row_gate[token]) : 1);
-  }
-
   const Product& product_;
   RowGroup group_;
   int first_strip_;
   StripDecoder<E> decoders_[Strips];
   float sums_[Strips][Octets][4] = {};
+};
+
+// One thread's part in turning a block's sums into outputs: one matrix row, for some of the tokens.
+class ResultWriter {
+ public:
+  __device__ ResultWriter(const Product& product, RowGroup group, int block_rows, int block_tokens)
+      : product_(product),
+        group_(group),
+        block_rows_(block_rows),
+        block_tokens_(block_tokens),
+        own_row_(thread_index() % block_rows),
+        first_token_(thread_index() / block_rows),
+        token_step_(block_threads() / block_rows) {}
+
+  // Whether this block now holds the whole sums. Of a split product's blocks the last to arrive
+  // does: it adds the parts in a fixed order, so the result does not depend on timing.
+  __device__ bool join_splits() const {
+    const int splits = static_cast<int>(gridDim.z);
+    const int place = static_cast<int>(blockIdx.y * gridDim.x + blockIdx.x);
+    const auto part = [&](int split, int token) {
+      return row_of(product_.partials, (place * splits + split) * block_tokens_ + token,
+                    block_rows_) +
+             own_row_;
+    };
+    for (int token = first_token_; token < group_.count; token += token_step_) {
+      *part(static_cast<int>(blockIdx.z), token) = sum(token);
+    }
+    __threadfence();
+    __syncthreads();
+    int& earlier = shared_memory<int>()[block_rows_];  // in the first token's spare room
+    if (thread_index() == 0) {
+      earlier = atomicAdd(&product_.arrivals[place], 1);
+      __threadfence();
+    }
+    __syncthreads();
+    if (earlier != splits - 1) {
+      return false;
+    }
+    if (thread_index() == 0) {
+      product_.arrivals[place] = 0;
+    }
+    for (int token = first_token_; token < group_.count; token += token_step_) {
+      float total = 0;
+      for (int split = 0; split < splits; ++split) {
+        total += __ldcg(part(split, token));
+      }
+      sum(token) = total;
+    }
+    return true;
+  }
+
+  // A few tokens' loads come before their stores, so that their latencies overlap.
+  __device__ void write() const {
+    constexpr int batch = 4;
+    const Destination& to = product_.destination;
+    const int rows = product_.matrix.rows;
+    const int row = static_cast<int>(blockIdx.y) * block_rows_ + own_row_;
+    if (row >= rows) {
+      return;
+    }
+    const float unit = product_.matrix.unit(group_.matrix, row);
+    const float bias = to.bias ? to.bias[row] : 0;
+    float* output = row_of(to.output, group_.first, rows) + row;
+#pragma unroll 1
+    for (int first = first_token_; first < group_.count; first += batch * token_step_) {
+      float results[batch] = {};
+      float earlier[batch] = {};
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        if (const int token = first + i * token_step_; token < group_.count) {
+          results[i] = sum(token) * unit * product_.operand.units[group_.first + token] + bias;
+          earlier[i] = to.finish == Finish::store ? 0 : output[token * rows];
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        if (const int token = first + i * token_step_; token < group_.count) {
+          output[token * rows] = to.finish == Finish::gate
+                                     ? silu(earlier[i]) * results[i] * row_gate(token)
+                                     : earlier[i] + results[i];
+        }
+      }
+    }
+  }
+
+ private:
+  __device__ float& sum(int token) const {
+    return shared_memory<float>()[token * sums_stride(block_rows_) + own_row_];
+  }
+
+  __device__ float row_gate(int token) const {
+    const float* gates = product_.destination.row_gate;
+    return gates ? sigmoid(gates[group_.first + token]) : 1;
+  }
+
+  const Product& product_;
+  RowGroup group_;
+  int block_rows_;
+  int block_tokens_;
+  int own_row_;
+  int first_token_;
+  int token_step_;
 };
 
 // The oldest of the `stages − 1` groups in flight. The instruction takes only a constant.
@@ -333,8 +393,12 @@ __global__ void __launch_bounds__(max_threads)
       thread.accumulate(shared_memory<std::byte>() + refill * product.stage_bytes);
     }
   }
-  if (gridDim.z == 1 || thread.join_splits()) {
-    thread.finish();
+  __syncthreads();
+  thread.hand_over();
+  __syncthreads();
+  const ResultWriter writer(product, group, block_warps() * Strips * strip_rows, tokens);
+  if (gridDim.z == 1 || writer.join_splits()) {
+    writer.write();
   }
 }
 
@@ -361,7 +425,7 @@ ProductKernel kernel_for(int shape) {
 float* take_partials(Arena& scratch, int multiprocessors) {
   int sums = 0;
   for (const BlockShape& shape : block_shapes) {
-    sums = std::max(sums, shape.blocks_per_multiprocessor * shape.sums());
+    sums = std::max(sums, shape.blocks_per_multiprocessor * shape.tokens() * shape.rows());
   }
   return scratch.take<float>(multiprocessors * sums);
 }
@@ -397,9 +461,10 @@ void multiply(Workspace workspace, const Operand& operand, const TiledMatrix& ma
     shape.warps /= 2;
   }
   const int stages = std::min(shape.stages, max_shared_bytes / stage_bytes());
+  const int sums_bytes = shape.tokens() * sums_stride(shape.rows()) * int{sizeof(float)};
 
   const int token_blocks = groups.groups ? groups.count : divide_up(operand.rows, shape.tokens());
-  const int strip_blocks = divide_up(matrix.strips, shape.warps * shape.strips);
+  const int strip_blocks = divide_up(matrix.rows, shape.rows());
   const int wanted = workspace.stream.multiprocessors() * shape.blocks_per_multiprocessor;
   const int splits = std::max(
       1, std::min(wanted / (token_blocks * strip_blocks), matrix.strip_tiles / min_split_tiles));
@@ -416,7 +481,7 @@ void multiply(Workspace workspace, const Operand& operand, const TiledMatrix& ma
   with_encoding(encoding, [&](auto constant) {
     launch(workspace.stream, kernel_for<decltype(constant)::value>(index),
            dim3(token_blocks, strip_blocks, splits), shape.warps * warp_lanes,
-           stages * stage_bytes(), product);
+           std::max(stages * stage_bytes(), sums_bytes), product);
   });
 }
 

@@ -5,7 +5,8 @@ namespace headgate::engine::cuda {
 namespace {
 
 constexpr int embed_threads = 128;
-constexpr int row_threads = 256;
+constexpr int gather_threads = 256;
+constexpr int max_operand_threads = 1024;
 
 // A block for each token, a warp for each span. Four lanes of the warp hold the token's row.
 template <Encoding E>
@@ -22,6 +23,7 @@ __global__ void embed_kernel(Step step, TiledMatrix table, float* output) {
       if (pair_row(lane_index(), pair) != row) {
         continue;
       }
+#pragma unroll 1
       for (int half = 0; half < 2; ++half) {
         const int column = span * span_columns + pair_column(lane_index(), pair) + half;
         float value = half_to_float(codes.decode(table.format, pair) >> (16 * half));
@@ -53,8 +55,9 @@ __global__ void gather_kernel(Step step, const float* input, int width, float* o
 }
 
 // A block for each row. The RMS norm's divisor goes into the row's unit.
-__global__ void operand_kernel(Input input, TiledMatrix matrix, int terms, RowSources sources,
-                               Operand operand) {
+__global__ void __launch_bounds__(max_operand_threads)
+    operand_kernel(Input input, TiledMatrix matrix, int terms, RowSources sources,
+                   Operand operand) {
   const int row = static_cast<int>(blockIdx.x);
   const int columns = matrix.columns;
   const float* values =
@@ -113,7 +116,7 @@ void embed(const Stream& stream, const Step& step, const TiledMatrix& table, flo
 }
 
 void gather(const Stream& stream, const Step& step, const float* input, int width, float* output) {
-  launch(stream, gather_kernel, dim3(step.output_count), row_threads, 0, step, input, width,
+  launch(stream, gather_kernel, dim3(step.output_count), gather_threads, 0, step, input, width,
          output);
 }
 
@@ -130,9 +133,10 @@ bool share_operand(const TiledMatrix& a, const TiledMatrix& b) {
 
 void prepare_operand(const Stream& stream, const Input& input, const TiledMatrix& matrix,
                      const RowSources& sources, const Operand& operand) {
-  launch(stream, operand_kernel, dim3(operand.rows), row_threads,
-         row_threads / warp_lanes * sizeof(float), input, matrix,
-         term_count(matrix.format.encoding), sources, operand);
+  // In decode one block is all there is, and every product waits for it: four columns a thread.
+  const int warps = std::min(matrix.strip_tiles, max_operand_threads / warp_lanes);
+  launch(stream, operand_kernel, dim3(operand.rows), warps * warp_lanes, warps * sizeof(float),
+         input, matrix, term_count(matrix.format.encoding), sources, operand);
 }
 
 }  // namespace headgate::engine::cuda

@@ -43,8 +43,10 @@ Buffer Stream::allocate(std::size_t bytes) const {
   check(cudaMallocAsync(&memory, bytes, stream),
         ("allocate " + std::to_string(bytes) + " bytes on the card").c_str());
   // A failure to free means a lost card, which the next call reports.
-  Buffer buffer(static_cast<std::byte*>(memory),
-                [stream](std::byte* pointer) { cudaFreeAsync(pointer, stream); });
+  Buffer buffer(static_cast<std::byte*>(memory), [stream, ordinal = ordinal_](std::byte* pointer) {
+    cudaSetDevice(ordinal);
+    cudaFreeAsync(pointer, stream);
+  });
   check(cudaMemsetAsync(memory, 0, bytes, stream), "clear memory");
   return buffer;
 }
