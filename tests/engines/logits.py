@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 
-def headgate_logits(build, checkpoint, tokens, **options):
+def headgate_logits(build, checkpoint, tokens, program="logits", **options):
     """[tokens][vocabulary]. The options are device, quantize, chunk and decode."""
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "tokens"), Path(folder, "logits")
         np.asarray(tokens, dtype=np.int32).tofile(source)
         flags = [f"--{name}={value}" for name, value in options.items()]
-        subprocess.run([build / "logits", checkpoint, source, target, *flags], check=True)
+        subprocess.run([build / program, checkpoint, source, target, *flags], check=True)
         return np.fromfile(target, dtype=np.float32).reshape(len(tokens), -1)
 
 

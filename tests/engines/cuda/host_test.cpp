@@ -1,6 +1,9 @@
 // The CUDA device's kernels and launch code, on the host twin.
 #include "engines/common/cuda/device.h"
+#include "engines/common/model/random.h"
+#include "tests/engines/cuda/twin/memory.h"
 #include "tests/engines/device/conformance.h"
+#include "tests/engines/device/tiny_models.h"
 
 namespace headgate::engine {
 namespace {
@@ -8,6 +11,39 @@ namespace {
 INSTANTIATE_TEST_SUITE_P(Cuda, Conformance,
                          testing::Values(DeviceUnderTest{"the host twin",
                                                          [] { return cuda::open_device(0); }}));
+
+TEST(CudaMemory, AModelTakesWhatWasPlannedAndAStepNoMore) {
+  const auto device = cuda::open_device(0);
+  const RandomWeights weights(tiny_experts(), symmetric_layout(4), 1);
+  const Capacity capacity{40, 1, 1, 64, 2, 1};
+  const Footprint plan = measure_footprint(*device, weights, capacity);
+  const std::size_t planned = plan.weights + plan.scratch + 2 * plan.page + plan.state;
+  const std::size_t before = device->free_bytes();
+  Model model(*device, weights, capacity);
+  EXPECT_LE(before - device->free_bytes(), planned);
+  EXPECT_GE(before - device->free_bytes(), 0.95 * planned);
+
+  const std::size_t allocations = twin::DeviceMemory::instance().allocations_made();
+  const std::array pages = {0, 1};
+  float* logits = model.forward({random_tokens(40, weights.spec().vocabulary, 1),
+                                 std::array{SequenceStep{40, 0, pages}}, std::array{39}});
+  std::array<Drawn, 1> drawn;
+  device->sample({logits, weights.spec().vocabulary, 100, std::array{Draw{}}, drawn});
+  EXPECT_EQ(twin::DeviceMemory::instance().allocations_made(), allocations);
+}
+
+TEST(CudaMemory, WeightsStayPacked) {
+  const auto device = cuda::open_device(0);
+  const auto bits_per_weight = [&](const Layout& layout) {
+    return 8.0 * device->matrix_bytes({5120, 17408, layout}) / 5120 / 17408;
+  };
+  using enum Codes;
+  EXPECT_NEAR(bits_per_weight(bf16_layout), 16, 0.01);
+  EXPECT_NEAR(bits_per_weight(symmetric_layout(5)), 5 + 16.0 / 32, 0.01);
+  EXPECT_NEAR(bits_per_weight({integer, 4, 128, Scales::f16, Offsets::fixed, 8}), 4.125, 0.01);
+  // A byte for each scale and minimum, and the block's two F16 numbers in each 128 columns.
+  EXPECT_NEAR(bits_per_weight({integer, 4, 32, Scales::two_level, Offsets::two_level}), 4.75, 0.01);
+}
 
 }  // namespace
 }  // namespace headgate::engine

@@ -1,33 +1,69 @@
 find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS context)
 
-headgate_library(cuda_twin
-  SOURCES ${here}/twin/block.cpp ${here}/twin/memory.cpp ${here}/twin/ptx.cpp
-          ${here}/twin/runtime.cpp
-  USES Boost::context)
-target_include_directories(headgate_cuda_twin BEFORE PUBLIC ${here}/twin/include)
-target_compile_options(headgate_cuda_twin PRIVATE -O3 PUBLIC -Wno-unknown-pragmas)
+# The twin's headers shadow CUDA's and the PTX header, so they come first wherever they are used.
+# A misaligned access faults on a card, so it does here, with or without sanitizers.
+function(headgate_use_twin target)
+  target_include_directories(${target} BEFORE PRIVATE ${here}/twin/include)
+  target_compile_options(${target} PRIVATE -Wno-unknown-pragmas -fno-strict-aliasing)
+  if(NOT HEADGATE_SANITIZE)
+    target_compile_options(${target} PRIVATE -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+  endif()
+endfunction()
 
-# headgate_on_twin(NAME files...) compiles CUDA sources as C++. Each is included from a generated
-# file, because CMake gives a source one language for all the targets of a folder.
-function(headgate_on_twin name)
+# Sets `result` to C++ files that stand for the sources: CMake gives a file only one language.
+function(headgate_as_cpp result)
   foreach(source ${ARGN})
     get_filename_component(file ${source} NAME)
     file(CONFIGURE OUTPUT twin/${file}.cpp
          CONTENT "#include \"${source}\"  // NOLINT(bugprone-suspicious-include)\n")
-    list(APPEND wrappers ${CMAKE_CURRENT_BINARY_DIR}/twin/${file}.cpp)
+    list(APPEND files ${CMAKE_CURRENT_BINARY_DIR}/twin/${file}.cpp)
   endforeach()
-  add_library(${name} OBJECT ${wrappers})
-  target_include_directories(${name} BEFORE PRIVATE ${here}/twin/include)
-  target_link_libraries(${name} PUBLIC headgate_cuda_twin headgate_weights Threads::Threads)
-  # A misaligned access faults on a card, so it does here, with or without sanitizers.
-  target_compile_options(${name} PRIVATE -fno-strict-aliasing)
-  if(NOT HEADGATE_SANITIZE)
-    target_compile_options(${name} PRIVATE -O1 -fsanitize=alignment -fsanitize-undefined-trap-on-error)
-  endif()
+  set(${result} ${files} PARENT_SCOPE)
 endfunction()
 
-get_target_property(device_sources headgate_cuda_sources INTERFACE_SOURCES)
-headgate_on_twin(headgate_cuda_on_twin ${device_sources})
+headgate_library(cuda_twin
+  SOURCES ${here}/twin/block.cpp ${here}/twin/memory.cpp ${here}/twin/ptx.cpp
+          ${here}/twin/runtime.cpp
+  USES Boost::context)
+target_include_directories(headgate_cuda_twin BEFORE PRIVATE ${here}/twin/include)
+target_compile_options(headgate_cuda_twin PRIVATE -O3)
 
-headgate_test(cuda_host SOURCES ${here}/host_test.cpp
-              USES headgate_cuda_on_twin headgate_conformance LABELS cuda-host sanitize)
+get_target_property(device_sources headgate_cuda_sources INTERFACE_SOURCES)
+headgate_as_cpp(device_sources ${device_sources})
+headgate_library(cuda_on_twin SOURCES ${device_sources}
+                 USES headgate_cuda_twin headgate_weights Threads::Threads)
+headgate_use_twin(headgate_cuda_on_twin)
+target_compile_options(headgate_cuda_on_twin PRIVATE -O1)
+
+headgate_test(cuda_host
+  SOURCES ${here}/host_test.cpp ${here}/kernels_test.cpp ${here}/sabotage_test.cpp
+          ${here}/twin_test.cpp
+  USES headgate_cuda_on_twin headgate_conformance LABELS cuda-host sanitize)
+headgate_use_twin(cuda_host_test)
+
+headgate_as_cpp(probe_source ${here}/ptx_probe.cu)
+add_executable(ptx_probe_twin ${probe_source})
+target_link_libraries(ptx_probe_twin PRIVATE headgate_cuda_on_twin)
+headgate_use_twin(ptx_probe_twin)
+
+# The `logits` tool, with the twin as cuda:0.
+add_executable(logits_twin $<TARGET_OBJECTS:logits> ${here}/twin/module.cpp)
+target_link_libraries(logits_twin PRIVATE headgate_cuda_on_twin headgate_runtime headgate_tiny_models)
+
+add_executable(copy_rate ${PROJECT_SOURCE_DIR}/bench/copy_rate.cpp)
+target_link_libraries(copy_rate PRIVATE headgate_cuda_loader fmt::fmt)
+
+headgate_test(cuda_module SOURCES ${here}/module_test.cpp USES headgate_cuda_loader)
+
+if(HEADGATE_CUDA_ARCHITECTURES)
+  target_compile_definitions(cuda_module_test PRIVATE
+                             HEADGATE_CUDA_MODULE="$<TARGET_FILE:headgate_cuda>")
+
+  headgate_test(cuda_card SOURCES ${here}/card_test.cpp ${here}/kernels_test.cpp
+                USES headgate_cuda_loader headgate_conformance LABELS cuda-card)
+
+  include(${PROJECT_SOURCE_DIR}/engines/common/cuda/nvcc.cmake)
+  add_executable(ptx_probe ${here}/ptx_probe.cu
+                           ${PROJECT_SOURCE_DIR}/engines/common/cuda/runtime.cpp)
+  headgate_use_nvcc(ptx_probe)
+endif()

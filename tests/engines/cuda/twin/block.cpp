@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <memory>
 #include <numeric>
+#include <queue>
 #include <random>
 
 #include "tests/engines/cuda/twin/sabotage.h"
@@ -20,6 +21,7 @@ namespace {
 namespace context = boost::context::detail;
 
 constexpr int warp_lanes = 32;
+constexpr std::size_t resident_blocks = 3;
 // Not a power of two, so that the tops of the stacks do not share cache sets.
 constexpr std::size_t stack_bytes = 65 * 1024 + 192;
 
@@ -40,6 +42,23 @@ struct Thread {
   void (*operation)(Lanes) = nullptr;
   void* operands = nullptr;
   Copies copies;
+};
+
+// Room for a block to run in.
+struct Slot {
+  std::span<Thread> threads;
+  std::vector<std::byte> shared;  // of the exact size, so that AddressSanitizer sees an overrun
+  Extent block;
+  int running_warps = -1;  // before its first block
+};
+
+// A warp that can run. The most urgent does, so some wait while whole blocks pass them.
+struct Turn {
+  std::uint_fast32_t urgency;
+  Slot* slot;
+  int warp;
+
+  bool operator<(const Turn& other) const { return urgency < other.urgency; }
 };
 
 std::vector<Thread> threads;
@@ -119,8 +138,10 @@ std::vector<int> shuffled(std::size_t count) {
 }
 
 // Up to the next barrier. False on a failure.
-bool run_warp(int index) {
-  const std::span warp = std::span(threads).subspan(index * warp_lanes, warp_lanes);
+bool run_warp(Slot& slot, int index) {
+  const std::span warp = slot.threads.subspan(index * warp_lanes, warp_lanes);
+  place.block = slot.block;
+  shared = slot.shared;
   std::vector<int> lanes = shuffled(warp_lanes);
   std::array<void*, warp_lanes> operands{};
   while (true) {
@@ -144,16 +165,42 @@ bool run_warp(int index) {
   }
 }
 
-bool run_block(int count) {
-  const std::span block = std::span(threads).first(count);
-  std::ranges::for_each(block, reset);
-  std::ranges::fill(shared, poison);
-  while (block.front().state != State::done) {
-    if (!std::ranges::all_of(shuffled(count / warp_lanes), run_warp) || !agree(block, "block")) {
-      return false;
+void start_block(Slot& slot, unsigned index) {
+  const Extent grid = place.grid_size;
+  slot.block = {index % grid.x, index / grid.x % grid.y, index / grid.x / grid.y};
+  std::ranges::for_each(slot.threads, reset);
+  std::ranges::fill(slot.shared, poison);
+}
+
+void run_blocks(std::vector<int> waiting, std::span<Slot> slots) {
+  std::priority_queue<Turn> turns;
+  // Lets a block pass its barrier, or starts another in the place of one that is done.
+  const auto advance = [&](Slot& slot) {
+    if (slot.running_warps < 0 || slot.threads.front().state == State::done) {
+      if (waiting.empty()) {
+        return;
+      }
+      start_block(slot, waiting.back());
+      waiting.pop_back();
+    }
+    for (slot.running_warps = 0; slot.running_warps * warp_lanes < std::ssize(slot.threads);) {
+      turns.push({order(), &slot, slot.running_warps++});
+    }
+  };
+  std::ranges::for_each(slots, advance);
+  while (!turns.empty()) {
+    const Turn turn = turns.top();
+    turns.pop();
+    if (!run_warp(*turn.slot, turn.warp)) {
+      return;
+    }
+    if (--turn.slot->running_warps == 0) {
+      if (!agree(turn.slot->threads, "block")) {
+        return;
+      }
+      advance(*turn.slot);
     }
   }
-  return true;
 }
 
 struct Shuffle {
@@ -173,18 +220,16 @@ void exchange_values(Lanes lanes) {
 
 std::string run_grid(Extent grid, int block_threads, std::size_t shared_bytes,
                      const std::function<void()>& thread) {
-  threads.resize(std::max<std::size_t>(threads.size(), block_threads));
-  std::vector<std::byte> memory(shared_bytes);  // exact, so AddressSanitizer sees an overrun
-  shared = memory;
+  threads.resize(std::max(threads.size(), resident_blocks * block_threads));
+  std::array<Slot, resident_blocks> slots;
+  for (std::size_t i = 0; i < resident_blocks; ++i) {
+    slots[i].threads = std::span(threads).subspan(i * block_threads, block_threads);
+    slots[i].shared.resize(shared_bytes);
+  }
   kernel = &thread;
   failure.clear();
   place = {.thread = {0, 0, 0}, .block_size = Extent(block_threads), .grid_size = grid};
-  for (const unsigned block : shuffled(std::size_t{grid.x} * grid.y * grid.z)) {
-    place.block = {block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y};
-    if (!run_block(block_threads)) {
-      break;
-    }
-  }
+  run_blocks(shuffled(std::size_t{grid.x} * grid.y * grid.z), slots);
   return failure;
 }
 

@@ -1,6 +1,6 @@
 // Runs a kernel's grid on the host, a fiber for each thread, in the order least kind to a race:
-// blocks, warps and lanes are shuffled, and a warp runs as far ahead as the barriers let it. The
-// order is seeded, so a failure repeats.
+// a few blocks run at once, blocks, warps and lanes are shuffled, and a warp runs as far ahead as
+// the barriers let it. The order is seeded, so a failure repeats.
 #pragma once
 
 #include <cstddef>

@@ -48,7 +48,7 @@ inline void __syncwarp(headgate::twin::Site site = headgate::twin::Site::current
   headgate::twin::collective([](headgate::twin::Lanes) {}, nullptr, site);
 }
 
-// Blocks run one at a time, so the twin cannot tell whether a fence is missing.
+// All threads see a write at once, so the twin cannot tell whether a fence is missing.
 inline void __threadfence() {}
 
 template <class T>

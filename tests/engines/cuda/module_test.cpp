@@ -1,0 +1,74 @@
+// Finding cards and the module, on made-up machines.
+#include "engines/common/cuda/module.h"
+
+#include <gmock/gmock.h>
+
+#include <fstream>
+
+namespace headgate::engine {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+class Machine : public testing::Test {
+ protected:
+  Machine() {
+    std::string name = testing::TempDir() + "headgate-machine-XXXXXX";
+    paths_.root = mkdtemp(name.data());
+    paths_.module = paths_.root / "libheadgate_cuda.so";
+  }
+  ~Machine() override { fs::remove_all(paths_.root); }
+
+  void write(const fs::path& file, const char* text) const {
+    fs::create_directories((paths_.root / file).parent_path());
+    std::ofstream(paths_.root / file) << text << "\n";
+  }
+
+  void plug_in(const char* slot, const char* vendor, const char* kind) const {
+    write(fs::path("sys/bus/pci/devices") / slot / "vendor", vendor);
+    write(fs::path("sys/bus/pci/devices") / slot / "class", kind);
+  }
+
+  void expect_refusal(const char* cause) const {
+    EXPECT_THAT([&] { list_cards(paths_); },
+                ThrowsMessage<std::runtime_error>(AllOf(HasSubstr(cause), HasSubstr("--cpu"))));
+  }
+
+  CudaPaths paths_;
+};
+
+TEST_F(Machine, WithOtherMakersCardsAndNvidiaAudioHasNoCards) {
+  plug_in("0000:00:02.0", "0x8086", "0x030000");
+  plug_in("0000:01:00.1", "0x10de", "0x040300");
+  EXPECT_TRUE(list_cards(paths_).empty());
+  EXPECT_THAT([&] { open_cuda_device(0, paths_); },
+              ThrowsMessage<std::runtime_error>(HasSubstr("no NVIDIA card")));
+}
+
+TEST_F(Machine, WithACardAndNoModuleIsToldToInstallTheToolkit) {
+  plug_in("0000:01:00.0", "0x10de", "0x030200");
+  expect_refusal("Install the CUDA Toolkit");
+}
+
+TEST_F(Machine, WithABrokenModuleIsToldToRebuildIt) {
+  write("dev/nvidiactl", "");
+  write("libheadgate_cuda.so", "not a library");
+  expect_refusal("cannot load the CUDA module");
+}
+
+#ifdef HEADGATE_CUDA_MODULE
+TEST_F(Machine, WithACardAndNoDriverIsToldToInstallOne) {
+  if (fs::exists("/dev/nvidiactl") || fs::exists("/dev/dxg")) {
+    GTEST_SKIP() << "this machine has a driver";
+  }
+  plug_in("0000:01:00.0", "0x10de", "0x030000");
+  paths_.module = HEADGATE_CUDA_MODULE;
+  expect_refusal("Install a driver");
+}
+#endif
+
+}  // namespace
+}  // namespace headgate::engine
