@@ -83,7 +83,8 @@ std::string digest_of(const File& file, bool lfs) {
     EVP_DigestUpdate(context.get(), header.c_str(), header.size() + 1);
   }
   std::vector<char> buffer(1 << 20);
-  for (std::uint64_t offset = 0; const std::size_t count = file.read(offset, buffer);) {
+  std::uint64_t offset = 0;
+  for (auto count = file.read(0, buffer); count > 0; count = file.read(offset, buffer)) {
     EVP_DigestUpdate(context.get(), buffer.data(), count);
     offset += count;
   }

@@ -38,7 +38,7 @@ void require(const ModelName& name, const Files& files, const std::string& file)
 // split, as in model-Q8_0-00001-of-00002.gguf, and otherwise 0.
 std::map<std::string, int> gguf_models(const Files& files) {
   constexpr std::string_view shape = "-00000-of-00000";
-  const auto fits = [](unsigned char c, char model) {
+  const auto fits = [](unsigned char c, unsigned char model) {
     return model == '0' ? std::isdigit(c) != 0 : c == model;
   };
   std::map<std::string, int> models;
