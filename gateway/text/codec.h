@@ -2,6 +2,7 @@
 //
 // Tokens equal those of transformers, with one exception: a control token that a client types in
 // a message, a tool or a variable stays text. Every method may be called from any thread.
+// Encoding throws TokenizerError only if the model's own pattern backtracks without end.
 #pragma once
 
 #include <boost/json/fwd.hpp>

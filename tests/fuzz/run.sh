@@ -13,7 +13,9 @@ if [[ ${1:-} =~ ^[1-9][0-9]*$ ]]; then
   shift
 fi
 
+# Clang warns about a deprecated call inside GCC 12's own std::stable_sort.
 cmake -S . -B build-fuzz -G Ninja -DCMAKE_CXX_COMPILER="${CXX:-clang++-22}" \
+  -DCMAKE_CXX_FLAGS="${CXXFLAGS:-} -Wno-deprecated-declarations" \
   -DHEADGATE_TESTS=ON -DHEADGATE_FUZZ=ON -DHEADGATE_SANITIZE=address,undefined,fuzzer-no-link \
   >/dev/null
 

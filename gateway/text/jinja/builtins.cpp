@@ -150,6 +150,9 @@ Value strftime_now(const Call& call) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
+  // Python's datetime.now() has no zone, so %z and %Z are empty.
+  local.tm_isdst = -1;
+  local.tm_zone = "";
   std::array<char, 1024> buffer{};
   call.heap.spend_on_bytes(format.size + buffer.size());
   const std::string_view text(

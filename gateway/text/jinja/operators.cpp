@@ -128,7 +128,9 @@ Value multiply(Heap& heap, const Value& left, const Value& right) {
   }
   Value product = list != nullptr ? Value(List{.kind = list->kind})
                                   : String{.markup = repeated.string().markup};
-  for (Integer i = 0; i < *times && repeated.truthy(); ++i) {
+  const Integer copies = repeated.truthy() ? std::max<Integer>(*times, 0) : 0;
+  heap.spend(copies);
+  for (Integer i = 0; i < copies; ++i) {
     product = add(heap, product, repeated);
   }
   return product;

@@ -63,11 +63,28 @@ AddedTokens::AddedTokens(std::vector<AddedToken> tokens) : tokens_(std::move(tok
                     greedy->content));
   }
   for (const AddedToken& token : tokens_) {
-    starts_token_[static_cast<unsigned char>(token.content[0])] = true;
+    least_origin_ = std::min(least_origin_, least_origin(token));
+    if (!std::exchange(starts_token_[static_cast<unsigned char>(token.content[0])], true)) {
+      first_bytes_ += token.content[0];
+    }
   }
 }
 
+// The next byte that starts some token, or a position past the end.
+std::size_t AddedTokens::next_candidate(std::string_view bytes, std::size_t from) const {
+  if (first_bytes_.size() == 1) {
+    return bytes.find(first_bytes_[0], from);
+  }
+  while (from < bytes.size() && !starts_token_[static_cast<unsigned char>(bytes[from])]) {
+    ++from;
+  }
+  return from;
+}
+
 const AddedToken* AddedTokens::longest_at(const MarkedText& text, std::size_t begin) const {
+  if (text.origin(begin) < least_origin_) {
+    return nullptr;
+  }
   const AddedToken* longest = nullptr;
   std::span<const AddedToken> candidates = tokens_;
   Origin origin = Origin::author;
@@ -91,10 +108,7 @@ const AddedToken* AddedTokens::longest_at(const MarkedText& text, std::size_t be
 std::optional<AddedTokens::Match> AddedTokens::find(const MarkedText& text,
                                                     std::size_t from) const {
   const std::string_view bytes = text.bytes;
-  for (std::size_t begin = from; begin < bytes.size(); ++begin) {
-    if (!starts_token_[static_cast<unsigned char>(bytes[begin])]) {
-      continue;
-    }
+  for (std::size_t begin = from; (begin = next_candidate(bytes, begin)) < bytes.size(); ++begin) {
     const AddedToken* token = longest_at(text, begin);
     if (token == nullptr) {
       continue;

@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <optional>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "gateway/text/marked_text.h"
@@ -34,10 +36,13 @@ class AddedTokens {
   std::optional<Match> find(const MarkedText& text, std::size_t from) const;
 
  private:
+  std::size_t next_candidate(std::string_view bytes, std::size_t from) const;
   const AddedToken* longest_at(const MarkedText& text, std::size_t begin) const;
 
   std::vector<AddedToken> tokens_;  // sorted, so those with a common start are neighbours
+  std::string first_bytes_;         // each once; most vocabularies have just "<"
   std::array<bool, 256> starts_token_{};
+  Origin least_origin_ = Origin::author;  // over all tokens
 };
 
 }  // namespace headgate::text

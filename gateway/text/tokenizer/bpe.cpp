@@ -12,16 +12,44 @@ namespace headgate::text {
 namespace {
 
 // Up to this many bytes, rescanning the word after each merge beats keeping a queue.
-constexpr std::size_t short_word = 96;
+constexpr std::size_t short_word = 64;
+
+// Up to this many, a heap beats buckets.
+constexpr std::size_t medium_word = 1024;
+
+constexpr std::size_t filter_bits_per_slot = 4;
+
+std::size_t pair_hash(Token left, Token right) {
+  const std::uint64_t pair =
+      static_cast<std::uint64_t>(left) << 32 | static_cast<std::uint32_t>(right);
+  return pair * 0x9E3779B97F4A7C15 >> 32;
+}
 
 }  // namespace
+
+inline std::size_t Bpe::slot_of(Token left, Token right) const {
+  const std::size_t mask = slots_.size() - 1;
+  std::size_t slot = pair_hash(left, right) & mask;
+  while (slots_[slot].rank != no_rank &&
+         (slots_[slot].left != left || slots_[slot].right != right)) {
+    slot = (slot + 1) & mask;
+  }
+  return slot;
+}
+
+inline Bpe::Rank Bpe::rank_of(Token left, Token right) const {
+  const bool maybe =
+      maybe_merges_[pair_hash(left, right) & (filter_bits_per_slot * slots_.size() - 1)];
+  return maybe ? slots_[slot_of(left, right)].rank : no_rank;
+}
 
 // Merges a word of any length in time proportional to it. Candidate pairs wait in one bucket for
 // each rank, and a bucket is swept from left to right, where a heap would cost a logarithm and a
 // cache miss for every pair.
 class Bpe::LongWord {
  public:
-  LongWord(const Bpe& bpe, std::string_view word) : bpe_(bpe) {
+  LongWord(const Bpe& bpe, std::string_view word)
+      : bpe_(bpe), sweeping_(word.size() <= medium_word ? no_rank : 0) {
     symbols_.reserve(word.size());
     for (const unsigned char byte : word) {
       if (bpe.byte_tokens_[byte] != no_token) {
@@ -35,6 +63,7 @@ class Bpe::LongWord {
   }
 
   void encode(std::vector<Token>& tokens) {
+    merge_overtaking();
     while (!buckets_.empty()) {
       auto bucket = buckets_.extract(buckets_.begin());
       sweeping_ = bucket.key();
@@ -43,11 +72,7 @@ class Bpe::LongWord {
       }
       for (const Position position : bucket.mapped()) {
         merge(sweeping_, position);
-        while (!overtaking_.empty()) {
-          const auto [rank, where] = overtaking_.top();
-          overtaking_.pop();
-          merge(rank, where);
-        }
+        merge_overtaking();
       }
     }
     for (Position position = 0; position < end(); position = symbols_[position].next) {
@@ -66,6 +91,14 @@ class Bpe::LongWord {
   };
 
   Position end() const { return static_cast<Position>(symbols_.size()); }
+
+  void merge_overtaking() {
+    while (!overtaking_.empty()) {
+      const auto [rank, position] = overtaking_.top();
+      overtaking_.pop();
+      merge(rank, position);
+    }
+  }
 
   // Queues the pair that starts at `position`.
   void offer(Position position) {
@@ -102,7 +135,7 @@ class Bpe::LongWord {
   const Bpe& bpe_;
   std::vector<Symbol> symbols_;
   std::map<Rank, std::vector<Position>> buckets_;
-  Rank sweeping_ = 0;
+  Rank sweeping_;  // the rank of the bucket at work; no_rank sends every pair to the heap
   // Pairs that a merge has just made and that outrank it. Lists converted from tiktoken have them.
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> overtaking_;
 };
@@ -112,6 +145,7 @@ Bpe::Bpe(const Vocabulary& vocabulary, std::vector<Merge> merges, bool ignore_me
     : vocabulary_(vocabulary),
       merges_(std::move(merges)),
       slots_(std::bit_ceil(2 * merges_.size() + 1)),
+      maybe_merges_(filter_bits_per_slot * slots_.size()),
       byte_pair_ranks_(256 * 256),
       whole_(vocabulary.size()) {
   for (std::atomic<Whole>& whole : whole_) {
@@ -124,6 +158,7 @@ Bpe::Bpe(const Vocabulary& vocabulary, std::vector<Merge> merges, bool ignore_me
     const auto [left, right, result] = merges_[rank];
     if (whole_[result] != Whole::no) {
       slots_[slot_of(left, right)] = {left, right, rank};
+      maybe_merges_[pair_hash(left, right) % maybe_merges_.size()] = true;
     }
   }
   for (int byte = 0; byte < 256; ++byte) {
@@ -132,19 +167,6 @@ Bpe::Bpe(const Vocabulary& vocabulary, std::vector<Merge> merges, bool ignore_me
   for (int pair = 0; pair < 256 * 256; ++pair) {
     byte_pair_ranks_[pair] = rank_of(byte_tokens_[pair / 256], byte_tokens_[pair % 256]);
   }
-}
-
-// The pair's slot, or the empty one where it would go.
-std::size_t Bpe::slot_of(Token left, Token right) const {
-  const std::uint64_t pair =
-      static_cast<std::uint64_t>(left) << 32 | static_cast<std::uint32_t>(right);
-  const std::size_t mask = slots_.size() - 1;
-  std::size_t slot = (pair * 0x9E3779B97F4A7C15 >> 36) & mask;
-  while (slots_[slot].rank != no_rank &&
-         (slots_[slot].left != left || slots_[slot].right != right)) {
-    slot = (slot + 1) & mask;
-  }
-  return slot;
 }
 
 void Bpe::merge_short(std::string_view word, std::vector<Token>& tokens) const {

@@ -37,15 +37,17 @@ class Bpe {
   // Whether the word that a token spells encodes to that token; learnt on first use.
   enum class Whole : std::uint8_t { unknown, yes, no };
 
+  // The pair's slot, or the empty one where it would go.
   std::size_t slot_of(Token left, Token right) const;
-  Rank rank_of(Token left, Token right) const { return slots_[slot_of(left, right)].rank; }
+  Rank rank_of(Token left, Token right) const;
   void merge_short(std::string_view word, std::vector<Token>& tokens) const;
 
   class LongWord;
 
   const Vocabulary& vocabulary_;
   std::vector<Merge> merges_;
-  std::vector<Slot> slots_;  // open addressing; at most half full
+  std::vector<Slot> slots_;         // open addressing; at most half full
+  std::vector<bool> maybe_merges_;  // by a pair's hash: most pairs have no merge, and stop here
   std::array<Token, 256> byte_tokens_{};
   std::vector<Rank> byte_pair_ranks_;  // [256, 256]: most look-ups, in a table that stays cached
   mutable std::vector<std::atomic<Whole>> whole_;

@@ -26,7 +26,7 @@ class Vocabulary {
   void index(Token token);
 
   // `no_token` if no indexed token has these bytes.
-  Token find(std::string_view bytes) const;
+  Token find(std::string_view key) const;
 
   // Empty for a number that is no token.
   std::string_view bytes(Token token) const {
@@ -43,8 +43,10 @@ class Vocabulary {
     std::uint32_t offset = 0;
     std::uint32_t size = 0;
   };
+  // Most words are short enough to be compared here, without a visit to their bytes.
   struct Slot {
-    std::uint32_t fingerprint = 0;
+    std::uint64_t head = 0;  // the first 8 bytes
+    std::uint32_t size = 0;
     Token token = no_token;
   };
 

@@ -86,6 +86,7 @@ TEMPLATES = [
     "{% set late = 1 %}{% for i in l %}{{ f(i) }}{{ f(c=2) | length }}{% endfor %}",
     "{% macro f(k) %}{{ k }}{{ f(k - 1) if k }}{% endmacro %}{{ f(30) }}",
     "{% set t | trim | upper %} a{% set inner = 1 %}{{ n }} {% endset %}{{ t }}{{ inner }}",
+    "{{ strftime_now('[%z%Z%%]') }}",
     "{% filter upper %}a{% endfilter %}{% generation %}b{{ n }}{% endgeneration %}",
     # Two values that grow from one must not see each other's ends.
     "{% set a = s ~ 'x' %}{% set b = a ~ 'y' %}{% set c = a ~ 'z' %}{{ a, b, c, b ~ b }}",
@@ -105,6 +106,7 @@ def render(codec, template):
     return codec.chat("render", [], add_generation_prompt=False, **VARIABLES)
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 @pytest.mark.parametrize("template", TEMPLATES, ids=lambda template: ascii(template[:40]))
 def test_the_language_behaves_as_jinja(codec, template):
     assert render(codec, template) == render_with_jinja(template)
