@@ -12,8 +12,7 @@
 namespace headgate::engine {
 namespace {
 
-constexpr auto model_prefixes =
-    std::to_array<std::string_view>({"model.language_model.", "language_model.model.", "model."});
+constexpr std::string_view multimodal_prefix = "model.language_model.";
 
 // Parts that text generation does not run.
 constexpr auto unused_prefixes =
@@ -59,10 +58,8 @@ class FolderReader {
   FolderReader(const std::filesystem::path& folder, const Settings& settings)
       : config_(read_config(settings)),
         quantization_(read_quantization(folder, settings)),
-        index_(index_safetensors(folder)) {
-    prefix_ = *std::find_if(model_prefixes.begin(), model_prefixes.end() - 1,
-                            [&](auto prefix) { return index_.has_prefix(prefix); });
-  }
+        index_(index_safetensors(folder)),
+        prefix_(index_.has_prefix(multimodal_prefix) ? multimodal_prefix : "model.") {}
 
   StoredModel read() {
     untie_if_stored_apart();

@@ -49,23 +49,43 @@ HEADGATE_VECTORIZED void extract_field(const Byte* __restrict words, Byte* __res
   }
 }
 
+// Four words of each of four lines become four words of each of four rows.
+void transpose_square(const Byte* in, std::size_t in_stride, Byte* out, std::size_t out_stride) {
+  using Words = std::uint32_t __attribute__((vector_size(16)));
+  std::array<Words, 4> words;
+  for (std::size_t i = 0; i < 4; ++i) {
+    std::memcpy(&words[i], in + i * in_stride, sizeof(Words));
+  }
+  for (int round = 0; round < 2; ++round) {
+    words = {__builtin_shufflevector(words[0], words[2], 0, 4, 1, 5),
+             __builtin_shufflevector(words[0], words[2], 2, 6, 3, 7),
+             __builtin_shufflevector(words[1], words[3], 0, 4, 1, 5),
+             __builtin_shufflevector(words[1], words[3], 2, 6, 3, 7)};
+  }
+  for (std::size_t i = 0; i < 4; ++i) {
+    std::memcpy(out + i * out_stride, &words[i], sizeof(Words));
+  }
+}
+
 // Elements [first, first + count) of each line become `count` rows of `out`.
-template <int bytes>
-void transpose(const Lines& in, int first, int count, Byte* __restrict out) {
-  constexpr std::size_t run = 16;  // lines at a time, so that writes are consecutive too
-  const std::size_t lines = in.count;
-  const std::size_t stride = in.stride;
-  for (std::size_t start = 0; start < lines; start += run) {
-    const std::size_t length = std::min(run, lines - start);
-    for (std::size_t line = start + run; line < std::min(lines, start + 2 * run); ++line) {
-      __builtin_prefetch(in.data + line * stride + first * bytes);
+template <std::size_t bytes>
+void transpose(const Lines& in, std::size_t first, std::size_t count, Byte* __restrict out) {
+  constexpr std::size_t ahead = 24;  // lines: they lie too far apart for the hardware to foresee
+  const auto [data, lines, stride] = in;
+  for (std::size_t line = 0; line < lines; line += 4) {
+    const std::size_t height = std::min<std::size_t>(4, lines - line);
+    const Byte* from = data + line * stride + first * bytes;
+    for (std::size_t i = ahead; i < std::min(ahead + 4, lines - line); ++i) {
+      __builtin_prefetch(from + i * stride);
     }
-    for (std::size_t row = 0; row < static_cast<std::size_t>(count); ++row) {
-      const Byte* from = in.data + start * stride + (first + row) * bytes;
-      Byte* to = out + (row * lines + start) * bytes;
-#pragma GCC unroll 16
-      for (std::size_t line = 0; line < length; ++line) {
-        std::memcpy(to + line * bytes, from + line * stride, bytes);
+    std::size_t row = 0;
+    for (; bytes == 4 && height == 4 && row + 4 <= count; row += 4) {
+      transpose_square(from + row * bytes, stride, out + (row * lines + line) * bytes,
+                       lines * bytes);
+    }
+    for (; row < count; ++row) {
+      for (std::size_t i = 0; i < height; ++i) {
+        std::memcpy(out + (row * lines + line + i) * bytes, from + i * stride + row * bytes, bytes);
       }
     }
   }

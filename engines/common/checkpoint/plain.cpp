@@ -1,5 +1,6 @@
 #include "engines/common/checkpoint/plain.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "engines/common/checkpoint/vectorized.h"
@@ -61,7 +62,7 @@ void widen(Codes type, const std::uint8_t* in, std::span<float> out) {
   } else if (type == Codes::bf16) {
     widen_halves<from_bf16>(in, out.data(), out.size());
   } else {
-    std::memcpy(out.data(), in, out.size_bytes());
+    std::copy_n(in, out.size_bytes(), bytes_of(out).data());
   }
 }
 

@@ -113,7 +113,7 @@ class QuantizedMatrix final : public WeightSource {
         name_(std::move(name)) {}
 
   void read(int first_row, int count, UnpackedRows& out) const override {
-    constexpr int rows_at_once = 8;
+    constexpr int rows_at_once = 64;
     const std::size_t columns = shape().columns;
     const std::size_t row_bytes = columns * plain_->shape().layout.code_bytes();
     const std::size_t scale_bytes = 2 * shape().layout.groups(shape().columns);

@@ -238,23 +238,20 @@ class WeightsWriter {
   std::vector<std::function<void(const Put&)>> fillers_;
 };
 
-// The configuration less what belonged to the original's weights and tokenizer.
-json::object bare_config(const fs::path& path) {
-  json::object config = json::parse(read_text(path)).as_object();
-  json::value* nested = config.if_contains("text_config");
-  for (json::object* part : {&config, nested != nullptr ? nested->if_object() : nullptr}) {
-    if (part != nullptr) {
-      for (const char* key :
-           {"quantization_config", "compression_config", "quantization", "torch_dtype"}) {
-        part->erase(key);
-      }
-      for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
-        (*part)[key] = nullptr;
-      }
-      (*part)["dtype"] = "bfloat16";
-    }
+// Removes what belonged to the original's weights and tokenizer.
+void clear_origin(json::object& config) {
+  for (const char* key :
+       {"quantization_config", "compression_config", "quantization", "torch_dtype"}) {
+    config.erase(key);
   }
-  return config;
+  for (const char* key : {"bos_token_id", "eos_token_id", "pad_token_id"}) {
+    config[key] = nullptr;
+  }
+  config["dtype"] = "bfloat16";
+  if (json::value* nested = config.if_contains("text_config");
+      nested != nullptr && nested->is_object()) {
+    clear_origin(nested->get_object());
+  }
 }
 
 void write_tokenizer(const fs::path& from, int vocabulary, const fs::path& folder) {
@@ -295,7 +292,8 @@ void write_random_checkpoint(const RandomCheckpoint& options, const fs::path& fo
   WeightsWriter writer(config, *format,
                        settings.has("text_config") ? "model.language_model." : "model.",
                        options.seed);
-  json::object written = bare_config(options.config);
+  json::object written = json::parse(read_text(options.config)).as_object();
+  clear_origin(written);
   if (format->packing) {
     written["quantization_config"] = writer.quantization_config();
   }

@@ -1,7 +1,11 @@
 #include "engines/common/checkpoint/strips.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <new>
 
 namespace headgate::engine {
 namespace {
@@ -9,6 +13,26 @@ namespace {
 constexpr int strip_bytes = 4096;  // of each line: enough that copying outweighs the system call
 constexpr int pieces = 16;         // of a strip, which threads load independently
 constexpr int cache_line = 64;
+
+struct Free {
+  void operator()(std::uint8_t* bytes) const { std::free(bytes); }
+};
+using Buffer = std::unique_ptr<std::uint8_t[], Free>;
+
+// A column of a strip touches every page of it, so a large one asks for huge pages.
+Buffer allocate(std::size_t size) {
+  constexpr std::size_t huge_page = 1 << 21;
+  const std::size_t alignment = size >= huge_page ? huge_page : cache_line;
+  size = (size + alignment - 1) / alignment * alignment;
+  Buffer bytes(static_cast<std::uint8_t*>(std::aligned_alloc(alignment, size)));
+  if (!bytes) {
+    throw std::bad_alloc();
+  }
+  if (alignment == huge_page) {
+    madvise(bytes.get(), size, MADV_HUGEPAGE);  // only a hint
+  }
+  return bytes;
+}
 
 }  // namespace
 
@@ -21,7 +45,7 @@ struct Strips::Strip {
   int unclaimed_rows = 0;
   std::size_t width = 0;
   std::size_t stride = 0;
-  std::unique_ptr<std::uint8_t[]> bytes;
+  Buffer bytes;
   std::array<Piece, pieces> parts;
 };
 
@@ -54,7 +78,7 @@ std::shared_ptr<Strips::Strip> Strips::claim(int index, int rows) const {
     fresh->width = fresh->unclaimed_rows * row_bits_ / 8;
     // An odd count of cache lines keeps a column of the strip from falling into one cache set.
     fresh->stride = ((fresh->width + cache_line - 1) / cache_line | 1) * cache_line;
-    fresh->bytes = std::make_unique_for_overwrite<std::uint8_t[]>(tensor_.shape[0] * fresh->stride);
+    fresh->bytes = allocate(tensor_.shape[0] * fresh->stride);
     strip = std::move(fresh);
   }
   strip->unclaimed_rows -= rows;

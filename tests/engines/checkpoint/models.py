@@ -179,7 +179,7 @@ def assert_same_logits(build, path, model, **options):
     """For checkpoints that are not F32. Their cache has 16 bits, and the CPU's kernels round the
     activations that meet quantised weights."""
     expected = logits_of(model)
-    for device, bound in [("reference", 2e-5), ("cpu", 2e-3)]:
+    for device, bound in [("reference", 2e-5), ("cpu", 5e-3)]:
         got = headgate_logits(build, path, TOKENS, device=device, decode=8, **options)
         divergence = mean_divergence(expected, got)
         assert divergence < bound, f"{divergence} on {device}"

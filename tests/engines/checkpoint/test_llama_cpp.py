@@ -36,7 +36,7 @@ CASES = {
 
 
 def convert(folder, real_model, architecture):
-    """The converter takes only tokenizers that it knows, so the model borrows the real one."""
+    """The model borrows the real one's tokenizer."""
     model = models.make_model(
         architecture,
         models.BLOCKS,
@@ -47,12 +47,14 @@ def convert(folder, real_model, architecture):
     models.saved(model, folder)
     for name in ["tokenizer.json", "tokenizer_config.json"]:
         shutil.copy(real_model / name, folder)
-    script = Path(os.environ["HEADGATE_LLAMA_CPP"], "convert_hf_to_gguf.py")
+    source, path = os.environ["HEADGATE_LLAMA_CPP"], folder / "f32.gguf"
     flags = ["--no-mtp"] if "qwen3_5" in architecture else []
-    path = folder / "f32.gguf"
-    subprocess.run(
-        [sys.executable, script, folder, "--outtype=f32", f"--outfile={path}", *flags], check=True
-    )
+    command = ["convert", str(folder), "--outtype=f32", f"--outfile={path}", *flags]
+    # For some architectures transformers swaps in their own way to split words, and the converter
+    # would not know the mixture.
+    named = "import conversion.base as b; b.TextModel.get_vocab_base_pre = lambda *_: 'smollm'"
+    code = f"import sys, convert_hf_to_gguf as c; {named}; sys.argv = {command}; c.main()"
+    subprocess.run([sys.executable, "-B", "-c", code], cwd=source, check=True)
     return model, path
 
 
@@ -61,7 +63,7 @@ def test_converted_models_match_transformers(build, tmp_path, real_model, archit
     model, path = convert(tmp_path, real_model, architecture)
     models.assert_same_logits(build, path, model)
     ours = tokenizers.Tokenizer.from_str(models.read_generation(build, path)["tokenizer"])
-    theirs = models.transformers.AutoTokenizer.from_pretrained(tmp_path)
+    theirs = models.transformers.AutoTokenizer.from_pretrained(real_model)
     text = Path(__file__).read_text() + "<|im_end|>你好 2024"
     assert ours.encode(text).ids == theirs.encode(text)
 

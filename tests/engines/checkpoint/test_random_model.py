@@ -31,6 +31,13 @@ def test_transformers_loads_bf16_and_agrees(build, make, architecture):
     models.assert_same_logits(build, folder, models.load_model(folder))
 
 
+def test_a_nested_configuration_gets_the_names_of_a_multimodal_checkpoint(build, make):
+    text = models.make_config("qwen3_5_text").to_dict()
+    folder = make(transformers.AutoConfig.for_model("qwen3_5", text_config=text))
+    assert "model.language_model.norm.weight" in models.read_tensors(folder)
+    models.assert_same_logits(build, folder, models.load_model(folder))
+
+
 def test_transformers_loads_w4a16_and_agrees(build, make):
     folder = make(models.make_config("qwen3_5_text", models.BLOCKS), "--format=w4a16")
     models.assert_same_logits(build, folder, models.load_model(folder))
