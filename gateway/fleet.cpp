@@ -158,11 +158,8 @@ std::string Fleet::failures(const Model& model) const {
   return causes;
 }
 
-bool Fleet::healthy() const {
-  const auto any = [this](State state) {
-    return std::ranges::find(engines_, state, &backends::ChildEngine::state) != engines_.end();
-  };
-  return !any(State::loading) && any(State::up);
+bool Fleet::any(State state) const {
+  return std::ranges::find(engines_, state, &backends::ChildEngine::state) != engines_.end();
 }
 
 }  // namespace headgate::gateway

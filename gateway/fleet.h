@@ -51,8 +51,10 @@ class Fleet {
   // Why each of the model's engines that is down is so.
   std::string failures(const Model& model) const;
 
-  // Whether every engine has had its first start, and one can serve.
-  bool healthy() const;
+  // Whether an engine is still in its first start.
+  bool loading() const { return any(backends::ChildEngine::State::loading); }
+
+  bool healthy() const { return !loading() && any(backends::ChildEngine::State::up); }
 
  private:
   struct KnownCodec {
@@ -60,6 +62,7 @@ class Fleet {
     std::shared_ptr<const text::Codec> codec;
   };
 
+  bool any(backends::ChildEngine::State state) const;
   void group_by_model(const config::Config& config);
   std::shared_ptr<const text::Codec> codec_for(const protocol::TextAssets& assets);
   void report_health(router::EngineId id);

@@ -14,6 +14,8 @@ namespace {
 
 // Smaller bodies take less time to parse and tokenize than to hand to another thread and back.
 constexpr std::size_t large_body_bytes = std::size_t{8} << 10;
+// Larger ones are first checked for being far past the context.
+constexpr std::size_t huge_body_bytes = std::size_t{1} << 20;
 
 // Settles a permit with whatever was used by the time that it goes out of scope.
 class Charge {
@@ -69,7 +71,7 @@ class RequestPath {
   // 1. The body becomes a Request.
   Task<> parse() {
     std::string body = co_await visit_.exchange.read_body();
-    large_ = body.size() > large_body_bytes;
+    body_bytes_ = body.size();
     const std::function<void()> work = [&] { request_ = dialect_.parse(std::move(body)); };
     co_await compute(work);
   }
@@ -99,7 +101,13 @@ class RequestPath {
       co_return;
     }
     codec_ = codec;
-    const std::function<void()> work = [this] {
+    const std::optional<std::int32_t> context = services_.fleet.context(*model_);
+    const bool suspect = body_bytes_ > huge_body_bytes && context && !services_.fleet.loading();
+    const std::function<void()> work = [&] {
+      const std::int64_t fewest = suspect ? backends::fewest_tokens(request_, *codec_) : 0;
+      if (suspect && fewest >= *context) {
+        throw too_long(*context, fmt::format("at least {}", fewest));
+      }
       prompts_ = backends::encode_prompts(request_, *codec_);
       const text::Prompt& longest = *std::ranges::max_element(
           prompts_, {}, [](const text::Prompt& prompt) { return prompt.tokens.size(); });
@@ -190,11 +198,7 @@ class RequestPath {
   api::Error refusal(const router::Refuse& refuse) const {
     using Why = router::Refuse::Why;
     if (refuse.why == Why::too_long) {
-      return {400, "context_length_exceeded",
-              fmt::format("this model's maximum context length is {} tokens, prompt and output "
-                          "together, but the prompt has {} tokens",
-                          refuse.context, routing_.prompt_tokens),
-              request_.conversation() != nullptr ? "messages" : "prompt"};
+      return too_long(refuse.context, std::to_string(routing_.prompt_tokens));
     }
     const bool full = refuse.why == Why::queue_full;
     std::string message = full ? fmt::format("every engine is busy, and {} requests are waiting",
@@ -207,6 +211,14 @@ class RequestPath {
     api::Error error(full ? 429 : 503, full ? "queue_full" : "engine_down", message);
     error.retry_after = refuse.retry_after;
     return error;
+  }
+
+  api::Error too_long(std::int32_t context, std::string_view tokens) const {
+    return {400, "context_length_exceeded",
+            fmt::format("this model's maximum context length is {} tokens, prompt and output "
+                        "together, but the prompt has {} tokens",
+                        context, tokens),
+            request_.conversation() != nullptr ? "messages" : "prompt"};
   }
 
   // 6. Events flow to the client, and an engine's progress to the router.
@@ -241,7 +253,7 @@ class RequestPath {
   }
 
   Task<> compute(const std::function<void()>& work) {
-    if (large_) {
+    if (body_bytes_ > large_body_bytes) {
       co_await services_.text_threads.run(work);
     } else {
       work();
@@ -252,7 +264,7 @@ class RequestPath {
   const api::Dialect& dialect_;
   Services& services_;
   Record& record_;
-  bool large_ = false;
+  std::size_t body_bytes_ = 0;
   api::Request request_;
   const Model* model_ = nullptr;
   router::Request routing_;

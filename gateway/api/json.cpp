@@ -37,6 +37,24 @@ void replace_lone_surrogates(std::string& text) {
   }
 }
 
+// Two bytes of JSON can take fifty once parsed, so the size of a body bounds its memory poorly.
+void check_value_count(std::string_view text) {
+  if (text.size() <= max_json_values) {
+    return;
+  }
+  std::size_t values = 0;
+  bool in_string = false;
+  for (std::size_t at = 0; at < text.size(); at += text[at] == '\\' ? 2 : 1) {
+    const char letter = text[at];
+    in_string = in_string != (letter == '"');
+    if (!in_string && (letter == ',' || letter == '[' || letter == '{') &&
+        ++values > max_json_values) {
+      throw Error(413, "request_too_large",
+                  fmt::format("the JSON holds more than {} values", max_json_values));
+    }
+  }
+}
+
 // Searching when a field is refused spares every good field the cost of carrying its path.
 std::optional<std::string> path_to(const json::value* target, const json::value& from) {
   if (&from == target) {
@@ -61,6 +79,7 @@ std::optional<std::string> path_to(const json::value* target, const json::value&
 }  // namespace
 
 json::value parse_json(std::string text) {
+  check_value_count(text);
   replace_lone_surrogates(text);
   json::parse_options options;
   options.max_depth = max_json_depth;

@@ -13,6 +13,7 @@
 namespace headgate::api {
 
 inline constexpr std::size_t max_json_depth = 64;
+inline constexpr std::size_t max_json_values = std::size_t{1} << 21;
 
 // Half a surrogate pair, which a JavaScript client makes by cutting a string, becomes U+FFFD.
 boost::json::value parse_json(std::string text);

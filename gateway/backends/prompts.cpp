@@ -1,5 +1,7 @@
 #include "gateway/backends/prompts.h"
 
+#include <algorithm>
+
 #include "gateway/api/conversation.h"
 #include "gateway/api/error.h"
 
@@ -57,6 +59,26 @@ std::vector<text::Prompt> encode_prompts(const api::Request& request, const text
     }
   }
   return prompts;
+}
+
+std::int64_t fewest_tokens(const api::Request& request, const text::Codec& codec) {
+  std::size_t bytes = 0;
+  if (const api::Conversation* conversation = request.conversation()) {
+    for (const api::Message& message : conversation->messages) {
+      // Templates drop the thinking from earlier answers.
+      bytes += message.role == api::Role::assistant ? 0 : message.content.size();
+    }
+  } else {
+    for (const api::RawPrompt& prompt : std::get<std::vector<api::RawPrompt>>(request.input)) {
+      const auto* text = std::get_if<std::string>(&prompt);
+      bytes = std::max(bytes, text != nullptr ? text->size() : 0);
+    }
+  }
+  std::size_t longest = 1;
+  for (Token token = 0; token < codec.vocabulary_size(); ++token) {
+    longest = std::max(longest, codec.token_bytes(token).size());
+  }
+  return static_cast<std::int64_t>(bytes / longest);
 }
 
 }  // namespace headgate::backends

@@ -239,6 +239,8 @@ def test_a_prompt_past_the_context_is_refused_before_any_stream(served, stream):
     with pytest.raises(openai.BadRequestError, match=r"8192 tokens.* 90\d\d tokens") as refusal:
         served.chat(user(" a" * 9000), stream=stream)
     assert refusal.value.code == "context_length_exceeded"
+    with pytest.raises(openai.BadRequestError, match="8192 tokens.* at least"):
+        served.chat(user(" a" * 2_000_000), stream=stream)  # not worth tokenizing
 
 
 @pytest.mark.parametrize(

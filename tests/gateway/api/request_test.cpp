@@ -47,7 +47,8 @@ TEST(ChatRequest, CallsStayWhateverTheContentAndKeepTheirOrder) {
   const std::string calls =
       R"("tool_calls":[{"id":"c","function":{"name":"f","arguments":"{\"z\":1,\"a\":2}"}}]})";
   for (const std::string content : {R"("content":null,)", R"("content":"",)", ""}) {
-    EXPECT_EQ(for_template(R"({"role":"assistant",)" + content + calls),
+    const std::string opening = R"({"role":"assistant",)" + content;
+    EXPECT_EQ(for_template(opening + calls),
               R"([{"role":"assistant","content":"","tool_calls":[{"id":"c","type":"function",)"
               R"("function":{"name":"f","arguments":{"z":1,"a":2}}}]}])");
   }
@@ -162,6 +163,13 @@ TEST(Json, HalfASurrogatePairBecomesTheReplacementCharacter) {
     }
     ASSERT_EQ(parse_json('"' + escaped + R"(\ud83d")").as_string(), expected + "\uFFFD");
   }
+}
+
+TEST(Json, TooManyValuesAreRefusedButTextIsNotCounted) {
+  const std::string commas(2 * max_json_values, ',');
+  EXPECT_EQ(parse_json(R"(["\"\\","\")" + commas + "\"]").as_array().size(), 2U);
+  EXPECT_THAT([&] { parse_json(R"(["\\")" + commas + "]"); },
+              testing::ThrowsMessage<Error>(testing::HasSubstr("values")));
 }
 
 TEST(ChatRequest, ADamagedBodyIsParsedOrRefusedCleanly) {

@@ -98,11 +98,13 @@ class HttpServer : public testing::Test {
     const std::string piece(1 << 20, 'x');
     const ResponseHead head;
     exchange.open(head);
-    while (flood) {
+    Wakeup never(io.get_executor());
+    if (!flood) {
+      co_await never.wait();
+    }
+    for (;;) {
       co_await exchange.write(piece, false);
     }
-    Wakeup never(io.get_executor());
-    co_await never.wait();
   }
 
   std::string ask(const std::string& bytes) const {
