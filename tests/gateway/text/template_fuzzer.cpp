@@ -13,6 +13,7 @@
 namespace headgate::fuzz {
 
 std::vector<std::string> seeds() {
+  // NOLINTBEGIN(bugprone-suspicious-missing-comma): a long seed spans lines
   return {
       "{%- for m in messages if m.role != 'x' -%}\n{{ loop.index0 ~ loop.last ~ m['content'] }}"
       "{% if loop.nextitem is defined and not loop.first %}{% continue %}{% elif m.n %}"
@@ -32,6 +33,7 @@ std::vector<std::string> seeds() {
       "{{ {'b': 1, 'a': (2,)} | dictsort | reverse | max ~ ('7' | int < '8.5' | float <= 9) }}",
       "{{ dict(a=1).get('a') is sameas true or strftime_now('%Y') is string }}"
       "{{ raise_exception('no') if tools is not none }}"};
+  // NOLINTEND(bugprone-suspicious-missing-comma)
 }
 
 bool run(std::string_view input) {
