@@ -170,6 +170,10 @@ Client::Client(std::string_view base_url, Timeouts timeouts,
   if (!url || (!secure && url->scheme_id() != urls::scheme::http) || url->encoded_host().empty()) {
     throw ClientError(fmt::format("'{}' is not a URL such as http://host:port/v1", base_url));
   }
+  // Boost 1.81 ends the host of http://127.0.0.1.example.com early, and takes the rest for a path.
+  if (!url->encoded_path().empty() && !url->is_path_absolute()) {
+    throw ClientError("a host name that starts with an IP address is not supported");
+  }
   if (url->has_userinfo()) {
     throw ClientError("a URL must not hold a user name or password; give the key separately");
   }

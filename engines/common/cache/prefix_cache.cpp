@@ -66,6 +66,7 @@ PrefixCache::PrefixCache(CacheMemory memory)
 // Leaf by leaf: a long context is a path too deep to destroy recursively.
 PrefixCache::~PrefixCache() {
   std::vector<std::unique_ptr<Node>> nodes;
+  nodes.reserve(roots_.size());
   for (auto& [salt, root] : roots_) {
     nodes.push_back(std::move(root));
   }

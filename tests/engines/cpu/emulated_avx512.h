@@ -2,6 +2,7 @@
 // processors without AVX-512 too.
 #pragma once
 
+#define SIMDE_NO_NATIVE
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512/broadcast.h>
 #include <simde/x86/avx512/dpbusd.h>
