@@ -10,7 +10,6 @@ import argparse
 import subprocess
 import sys
 import tempfile
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +17,10 @@ import numpy.typing as npt
 import torch
 from transformers import AutoModelForCausalLM
 
-ROOT = Path(__file__).resolve().parent.parent
-sys.path.insert(0, str(ROOT / "tests"))
-tools = import_module("engines.logits")
+sys.path.insert(0, str(Path(__file__).parent.parent))
+from tests.engines.logits import headgate_logits, mean_divergence
 
+ROOT = Path(__file__).parent.parent
 CONTEXT = 512
 SCORED = slice(CONTEXT // 2, CONTEXT - 1)  # the positions of each chunk that llama.cpp saves
 DEPTH = 16  # it saves no logit further than this below the largest, so ours are raised alike
@@ -83,11 +82,11 @@ def main() -> int:
             exact = [original(torch.tensor(chunk)[None]).logits[0, SCORED] for chunk in chunks]
         expected = np.concatenate(exact)
         ours = np.concatenate(
-            [tools.headgate_logits(arguments.build, file, chunk)[SCORED] for chunk in chunks]
+            [headgate_logits(arguments.build, file, chunk)[SCORED] for chunk in chunks]
         )
         for logits in (expected, ours):
             np.maximum(logits, logits.max(axis=1, keepdims=True) - DEPTH, out=logits)
-        peer, own = (tools.mean_divergence(expected, got) for got in (theirs, ours))
+        peer, own = (mean_divergence(expected, got) for got in (theirs, ours))
         print(f"| {file.name} | {len(ours)} | {peer:.5f} | {own:.5f} | {own / peer:.2f} |")
         worst = max(worst, own / peer)
     return int(worst > ALLOWED_RATIO)

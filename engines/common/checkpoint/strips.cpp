@@ -76,8 +76,10 @@ std::shared_ptr<Strips::Strip> Strips::claim(int index, int rows) const {
     auto fresh = std::make_shared<Strip>();
     fresh->unclaimed_rows = std::min(strip_rows_, rows_ - index * strip_rows_);
     fresh->width = fresh->unclaimed_rows * row_bits_ / 8;
-    // An odd count of cache lines keeps a column of the strip from falling into one cache set.
-    fresh->stride = ((fresh->width + cache_line - 1) / cache_line | 1) * cache_line;
+    // The only strip of a narrow tensor is read as it lies. In others, an odd count of cache lines
+    // keeps a column from falling into one cache set.
+    const std::size_t padded = ((fresh->width + cache_line - 1) / cache_line | 1) * cache_line;
+    fresh->stride = strips_.size() == 1 ? fresh->width : padded;
     fresh->bytes = allocate(tensor_.shape[0] * fresh->stride);
     strip = std::move(fresh);
   }
@@ -94,9 +96,12 @@ void Strips::load(Strip& strip, int index, int first_piece) const {
     if (strip.parts[piece].loaded) {
       continue;
     }
-    for (std::int64_t line = lines * piece / pieces; line < lines * (piece + 1) / pieces; ++line) {
+    const std::int64_t start = lines * piece / pieces;
+    const std::int64_t end = lines * (piece + 1) / pieces;
+    const std::int64_t run = strips_.size() == 1 ? end - start : 1;
+    for (std::int64_t line = start; line < end; line += run) {
       tensor_.read(line * tensor_.row_bytes() + std::int64_t{index} * strip_bytes,
-                   {&strip.bytes[line * strip.stride], strip.width});
+                   {&strip.bytes[line * strip.stride], run * strip.width});
     }
     strip.parts[piece].loaded = true;
   }

@@ -122,9 +122,15 @@ def test_auto_round(build, tmp_path, export, symmetric, bits):
     )
     overrides = {"down_proj": {"bits": max(bits), "group_size": 32}, "o_proj": {"bits": 16}}
     tool = AutoRound(
-        str(plain), scheme="W4A16", sym=symmetric, iters=0, disable_opt_rtn=True,
-        layer_config=overrides if "awq" not in export else None, device_map="cpu",
-    )  # fmt: skip
+        str(plain),
+        scheme="W4A16",
+        sym=symmetric,
+        layer_config=None if "awq" in export else overrides,
+        iters=0,  # round to nearest, which needs no calibration data
+        disable_opt_rtn=True,
+        disable_model_free=True,
+        device_map="cpu",
+    )
     tool.quantize_and_save(str(tmp_path / "out"), format=export)
 
     (folder,) = [path.parent for path in (tmp_path / "out").rglob("config.json")]

@@ -7,11 +7,12 @@ import pytest
 import torch
 from compressed_tensors import ModelCompressor
 from compressed_tensors import quantization as ct
+from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32
 from compressed_tensors.quantization.quant_scheme import PRESET_SCHEMES
 from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 from engines.checkpoint import models
 from engines.checkpoint.models import Refused
-from engines.checkpoint.quantized import assert_loads_as, by_description, quantize_model
+from engines.checkpoint.quantized import assert_loads_as, by_description, grid, quantize_model
 from transformers import FineGrainedFP8Config
 from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 
@@ -103,6 +104,18 @@ def test_compressed_tensors_of_mixed_precision(build, tmp_path):
     }
     plain = compress(tmp_path, models.make_model("qwen3_5_text", models.BLOCKS), groups)
     assert_loads_as(build, tmp_path, plain, {4, 8})
+
+
+def test_compressed_tensors_in_act_order(build, tmp_path):
+    def quantize(name, weight):
+        scales, _, groups = grid(weight, 4, 128, symmetric=True, shuffled=True)
+        codes = (weight / scales[:, groups]).round().clamp(-8, 7).char()
+        parts = {"weight_packed": pack_to_int32(codes, 4), "weight_scale": scales}
+        return parts | {"weight_g_idx": groups}, scales[:, groups] * codes
+
+    weights = {"num_bits": 4, "strategy": "group", "group_size": 128, "actorder": "group"}
+    settings = {"quant_method": "compressed-tensors", "config_groups": {"g": {"weights": weights}}}
+    assert_loads_as(build, tmp_path, quantize_model(tmp_path, "qwen2", settings, quantize), {4})
 
 
 def test_block_fp8_with_experts(build, tmp_path):
