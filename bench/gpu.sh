@@ -35,6 +35,7 @@ kit_is_whole() {
 }
 
 build_kit() {
+  PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
   command -v nvcc >/dev/null ||
     fail "building the kit needs nvcc. Run bench/gpu.sh --build-only where it is, and copy $kit"
   local build=$root/build-gpu

@@ -324,7 +324,7 @@ constexpr int shared_rows = block_rows + 2 * 2 * page_tokens;
 static_assert(shared_rows * shared_stride(256) * 2 <= max_shared_bytes);
 
 template <int MaxHeadSize>
-__global__ void __launch_bounds__(threads) attend_f16_kernel(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(threads, 1) attend_f16_kernel(const __grid_constant__ Job job) {
   const Assignment assignment(job);
   if (assignment.idle) {
     return;

@@ -11,6 +11,9 @@
 
 namespace headgate::engine::cuda {
 
+// A kernel that needs many registers says __launch_bounds__(threads, 1). Without the 1, ptxas
+// spills on some architectures to make room for a second block.
+
 // An empty grid does nothing.
 template <class... Parameters, class... Arguments>
 void launch(const Stream& stream, void (*kernel)(Parameters...), dim3 grid, int threads,

@@ -363,7 +363,7 @@ __device__ void wait_for_oldest_stage(int stages) {
 }
 
 template <Encoding E, int Strips, int Octets>
-__global__ void __launch_bounds__(max_threads)
+__global__ void __launch_bounds__(max_threads, 1)
     product_kernel(const __grid_constant__ Product product) {
   constexpr int tokens = Octets * octet_tokens;
   const int first = static_cast<int>(blockIdx.x) * tokens;

@@ -173,7 +173,7 @@ __device__ Token choose(const Row& row, const Request& request) {
 }
 
 // `originals` is a float for each adjustment.
-__global__ void __launch_bounds__(threads)
+__global__ void __launch_bounds__(threads, 1)
     sample_kernel(float* logits, int width, int token_count, Message message, float* originals,
                   Drawn* results) {
   const Row row{row_of(logits, blockIdx.x, width), token_count};

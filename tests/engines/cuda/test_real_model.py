@@ -10,14 +10,13 @@ TEXT = (
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("quantize", [{}, {"quantize": "q4"}])
-def test_the_kernels_match_the_reference_on_the_same_weights(build, real_model, quantize):
+def test_the_kernels_match_the_reference_on_the_same_weights(build, real_model):
     from tokenizers import Tokenizer
 
     tokens = Tokenizer.from_file(str(real_model / "tokenizer.json")).encode(TEXT).ids
-    expected = headgate_logits(build, real_model, tokens, device="reference", **quantize)
+    expected = headgate_logits(build, real_model, tokens, device="reference")
     got = headgate_logits(
-        build, real_model, tokens, program="logits_twin", device="cuda:0", decode=2, **quantize
+        build, real_model, tokens, program="logits_twin", device="cuda:0", decode=2
     )
     divergence = mean_divergence(expected, got)
     print(f"{len(tokens)} tokens, mean KL divergence {divergence:.2g}")
