@@ -220,6 +220,19 @@ struct alignas(16) ChunkShared {
   float betas[chunk_tokens];
 };
 
+// One warp, by forward substitution, each lane down its own column.
+__device__ void solve_chunk(ChunkShared& shared, Chunk& chunk) {
+  const int j = lane_index();
+  for (int i = 0; i < chunk_tokens; ++i) {
+    float entry = i == j ? shared.betas[j] : 0;
+    for (int above = 0; above < i; ++above) {
+      entry -= shared.coupling[i][above] * shared.solve[above][j];
+    }
+    shared.solve[i][j] = entry;
+    chunk.solve[i][j] = entry;
+  }
+}
+
 // A block for each chunk and value head. A lane is a column j, and a warp has four rows i.
 __global__ void chunk_kernel(const __grid_constant__ Job job) {
   const Stretch stretch = job.step.stretch(static_cast<int>(blockIdx.x), chunk_tokens);
@@ -269,15 +282,7 @@ __global__ void chunk_kernel(const __grid_constant__ Job job) {
   __syncthreads();
 
   if (warp_index() == 0) {
-    // Forward substitution, each lane down its own column.
-    for (int i = 0; i < chunk_tokens; ++i) {
-      float entry = i == j ? shared.betas[j] : 0;
-      for (int above = 0; above < i; ++above) {
-        entry -= shared.coupling[i][above] * shared.solve[above][j];
-      }
-      shared.solve[i][j] = entry;
-      chunk.solve[i][j] = entry;
-    }
+    solve_chunk(shared, chunk);
   } else if (warp_index() == 1) {
     chunk.since_start[j] = decay_over(0, j);
     chunk.until_end[j] = decay_over(j + 1, chunk_tokens - 1);
