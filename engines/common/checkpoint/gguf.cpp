@@ -131,6 +131,7 @@ class GgufReader {
         index_.take(fusion != nullptr ? fused_name(*fusion, spec.id.layer) : name(spec.id))
             .shaped({spec.stack, total, columns});
     std::vector<Tensor> stack;
+    stack.reserve(spec.stack);
     for (int index = 0; index < spec.stack; ++index) {
       stack.push_back(whole.rows(index * total + first, rows));
     }

@@ -3,9 +3,9 @@
 #include <boost/json/value.hpp>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <charconv>
-#include <cstring>
 #include <set>
 
 #include "engines/common/checkpoint/gguf_types.h"
@@ -92,9 +92,9 @@ class HeaderReader {
 
   template <class Number>
   Number number() {
-    Number result;
-    std::memcpy(&result, take(sizeof(result)).data(), sizeof(result));
-    return result;
+    std::array<char, sizeof(Number)> bytes;
+    take(bytes.size()).copy(bytes.data(), bytes.size());
+    return std::bit_cast<Number>(bytes);
   }
 
   std::string_view string() { return take(number<std::uint64_t>()); }
