@@ -20,6 +20,9 @@ using config::EngineType;
 // What opening a card takes for the driver's own use, before an engine sees what is free.
 constexpr std::size_t context_bytes = std::size_t{500} << 20;
 
+// A second engine is not worth a context too short for an agent.
+constexpr int useful_context = 32768;
+
 class Planner {
  public:
   Planner(const PlanRequest& request, const engine::ModelWeights& weights)
@@ -66,13 +69,15 @@ Plan plan_for_cpu(const PlanRequest& request, const engine::ModelWeights& weight
     Planner both(request, weights);
     both.add(EngineType::fast_single, "cpu", "the CPU", free_bytes / 2);
     both.add(EngineType::tp_general, "cpu", "the CPU", free_bytes / 2);
-    return both.plan;
-  } catch (const engine::DoesNotFit&) {
-    Planner one(request, weights);
-    one.add(EngineType::fast_single, "cpu", "the CPU", free_bytes);
-    one.plan.text += "  There is no memory for tp-general's copy of the weights.\n";
-    return one.plan;
+    if (both.plan.engines.back().context >= std::min(weights.spec().context, useful_context)) {
+      return both.plan;
+    }
+  } catch (const engine::DoesNotFit&) {  // NOLINT(bugprone-empty-catch): one engine may still fit
   }
+  Planner one(request, weights);
+  one.add(EngineType::fast_single, "cpu", "the CPU", free_bytes);
+  one.plan.text += "  There is too little memory for tp-general as well.\n";
+  return one.plan;
 }
 
 // fast-single gets the fastest card that holds the model, and tp-general the next.
@@ -84,6 +89,10 @@ Plan plan_for_cards(const PlanRequest& request, const engine::ModelWeights& weig
   for (const engine::Card& card : cards) {
     const std::string device = fmt::format("cuda:{}", card.ordinal);
     const std::string label = fmt::format("{} ({})", device, card.name);
+    if (card.compute_capability < engine::least_compute_capability) {
+      reasons += fmt::format("  {} is too old: the kernels need compute capability 8.0.\n", label);
+      continue;
+    }
     if (planner.plan.engines.size() == 2) {
       reasons +=
           fmt::format("  {} is not used: a configuration file can give it an engine.\n", label);
@@ -97,7 +106,7 @@ Plan plan_for_cards(const PlanRequest& request, const engine::ModelWeights& weig
     }
   }
   if (planner.plan.engines.empty()) {
-    throw engine::DoesNotFit("no card holds the model; --cpu runs it without them.\n" + reasons);
+    throw engine::DoesNotFit("no card can run the model; --cpu runs it without them.\n" + reasons);
   }
   planner.plan.text += reasons;
   return planner.plan;

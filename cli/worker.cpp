@@ -39,6 +39,7 @@ void add_worker(CLI::App& app) {
   command->add_option("--type", options->type)->required()->check(CLI::IsMember(policies));
   command->add_option("--checkpoint", options->engine.checkpoint)->required();
   command->add_option("--device", options->engine.device);
+  command->add_option("--cpu-engines", options->engine.cpu_engines);
   command->add_option("--context", options->engine.context);
   command->add_option("--max-concurrency", options->engine.max_concurrency);
   command->add_option("--quantize", options->quantize);

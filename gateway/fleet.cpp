@@ -11,7 +11,8 @@ using State = backends::ChildEngine::State;
 
 std::vector<std::string> worker_command(const std::filesystem::path& executable,
                                         const std::filesystem::path& socket,
-                                        const config::Engine& engine) {
+                                        const config::Engine& engine,
+                                        const config::Config& config) {
   std::vector<std::string> command{executable, "worker"};
   const auto add = [&command](const char* option, std::string_view value) {
     command.emplace_back(option);
@@ -23,6 +24,8 @@ std::vector<std::string> worker_command(const std::filesystem::path& executable,
   for (const std::string& device : engine.devices) {
     add("--device", device);
   }
+  const auto on_cpu = [](const config::Engine& other) { return other.devices.front() == "cpu"; };
+  add("--cpu-engines", std::to_string(std::ranges::count_if(config.engines, on_cpu)));
   if (engine.context) {
     add("--context", std::to_string(*engine.context));
   }
@@ -51,7 +54,7 @@ Fleet::Fleet(boost::asio::io_context& io, const config::Config& config,
     engines_.emplace_back(
         io, backends::ChildEngine::Options{
                 .name = engine.name,
-                .command = worker_command(executable, socket, engine),
+                .command = worker_command(executable, socket, engine, config),
                 .socket = socket,
                 .make_codec = [this](const protocol::TextAssets& text) { return codec_for(text); },
                 .changed = [this, id] { report_health(id); },

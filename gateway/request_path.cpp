@@ -123,6 +123,7 @@ class RequestPath {
     record_.route = {no_route, no_route, "queued"};
     record_.routed.reset();
     while (!ticket.decision()) {
+      routing_.has_waited = true;
       co_await ticket.wait(visit_.responder.deadline());
       co_await visit_.responder.send(nothing);
     }

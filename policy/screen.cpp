@@ -31,10 +31,13 @@ constexpr std::array credentials{
     R"(eyJ(?<![A-Za-z0-9_-]...)[A-Za-z0-9_-]{8,}+\.eyJ[A-Za-z0-9_-]{8,}+\.[A-Za-z0-9_-]{16})",
     // A password in a URL, unless it is a placeholder: $VAR, {var}, <name>, *** or "password".
     R"(://[^\s/:@]{0,64}+:(?![$<{*]|%s@|(?i:pass(?:word)?)@)[^\s/@"']{3,128}+@[A-Za-z0-9\[])",
-    // A long value with letters and digits, given to a name that says what it is.
-    R"((?i)(?:api[_-]?key|access[_-]?key|secret(?:[_-]?key)?|token|password)["']? {0,8}[:=] {0,8})"
-    R"(["']?(?=[a-z+/_-]{0,40}[0-9])(?=[0-9+/_-]{0,40}[a-z])[a-z0-9+/_-]{20})",
-    R"((?i)authorization["']?: {0,8}["']?(?:bearer|basic) (?=[a-z._+/-]{0,40}[0-9=])[a-z0-9._+/=-]{16})",
+    // A long value with letters and digits, given to a name that says what it is, in the notation
+    // of any common language: the name may be a subscript or have a type.
+    R"((?i)(?:api[_-]?key|access[_-]?key|secret(?:[_-]?key)?|token|password)["']?\]?)"
+    R"((?::? ?&?(?:string|str))?[ \t]{0,8}(?::=|=>|[:=]|(?<=["']),)[ \t]{0,8}["'`]?)"
+    R"((?=[a-z+/_-]{0,40}[0-9])(?=[0-9+/_-]{0,40}[a-z])[a-z0-9+/_-]{20})",
+    R"((?i)authorization["']?\]?[ \t]{0,8}(?:=>|[:=,])[ \t]{0,8}["'`]?(?:(?:bearer|basic|token) )?)"
+    R"((?=[a-z._+/-]{0,40}[0-9=])[a-z0-9._+/=-]{16})",
 };
 
 // A configured key shorter than this would be found in innocent text.

@@ -64,9 +64,11 @@ class Router::State {
     const double expected = std::clamp<double>(request.max_tokens.value_or(usual), 1, usual);
     const Place place{after(request.arrived, target.first_token), id};
     places_.emplace(id, place);
+    if (!request.has_waited) {
+      newcomers_.push_back(id);
+    }
     queue_[place].job = {id, std::move(request), request_class, expected,
                          1 / target.per_token.count()};
-    newcomers_.push_back(id);
   }
 
   std::vector<Decision> dispatch(Time now) {

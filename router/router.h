@@ -41,6 +41,7 @@ struct Request {
   bool has_tools = false;
   std::optional<EngineId> pin;  // a pinned request never overflows
   bool may_overflow = false;    // a cloud stands in for the model, and policy has not said no
+  bool has_waited = false;      // it is submitted again, and keeps its place in a full queue
   Time arrived;                 // sets its place in the queue
 };
 

@@ -84,6 +84,11 @@ Error read_error(int status, const json::value& document) {
 Usage read_usage(const Field& field) {
   Usage usage{.prompt_tokens = field["prompt_tokens"].integer(0, max_count),
               .output_tokens = field["completion_tokens"].integer(0, max_count)};
+  // Some providers bill reasoning, but count it only in the total.
+  if (const Field total = field["total_tokens"]) {
+    usage.output_tokens =
+        std::max(usage.output_tokens, total.integer(0, max_count) - usage.prompt_tokens);
+  }
   const Field standard = field["prompt_tokens_details"]["cached_tokens"];
   if (const Field cached = standard ? standard : field["prompt_cache_hit_tokens"]) {
     usage.cached_tokens = std::min(cached.integer(0, max_count), usage.prompt_tokens);
@@ -185,7 +190,9 @@ std::vector<Event> UpstreamDecoder::decode(std::string data) {
       for (std::size_t index = 0; choices && index < choices.size(); ++index) {
         read_choice(choices[index], events);
       }
-      if (chunk["usage"]["prompt_tokens"]) {
+      // Some providers put a usage of zeros in every chunk but the last.
+      const Field prompt_tokens = chunk["usage"]["prompt_tokens"];
+      if (prompt_tokens && prompt_tokens.integer(0, max_count) > 0) {
         usage_ = read_usage(chunk["usage"]);
       } else if (!events.empty() && !std::holds_alternative<Finished>(events.front().content)) {
         usage_.reset();

@@ -15,6 +15,10 @@ constexpr std::size_t max_error_bytes = std::size_t{1} << 20;
 // For estimates, which err towards charging too much.
 constexpr std::int64_t bytes_per_token = 3;
 
+// A provider that stays silent for longer than a prefill takes is thinking, and bills for it.
+constexpr std::chrono::seconds longest_prefill{5};
+constexpr std::chrono::milliseconds thinking_token{10};
+
 // No answer within its limit is this wordy, so past it the provider has ignored the limit.
 constexpr std::int64_t most_bytes_per_token = 128;
 
@@ -51,7 +55,20 @@ class Cloud::Transfer : public Feed {
     }
   }
 
+  api::Usage final_usage() const override {
+    api::Usage used = usage();
+    if (stream_began_ && !decoder_.usage()) {
+      const auto silence = output_began_.value_or(Clock::now()) - *stream_began_;
+      const std::int64_t unseen =
+          std::max<std::int64_t>(0, (silence - longest_prefill) / thinking_token);
+      used.output_tokens = std::min(used.output_tokens + unseen, limit());
+    }
+    return used;
+  }
+
  private:
+  std::int64_t limit() const { return std::int64_t{job_.max_tokens} * job_.choices; }
+
   Task<> exchange() {
     http::Call call = co_await cloud_.client_.connect();
     estimate_.prompt_tokens = job_.prompt_tokens.value_or(std::ssize(job_.body) / bytes_per_token);
@@ -71,6 +88,7 @@ class Cloud::Transfer : public Feed {
       throw api::openai::upstream_error(response.status == 200 ? 502 : response.status,
                                         std::move(body));
     }
+    stream_began_ = Clock::now();
     co_await read_stream(call);
     if (!decoder_.complete()) {
       throw std::runtime_error("its stream ended before the answer did");
@@ -109,10 +127,12 @@ class Cloud::Transfer : public Feed {
       bytes_ += text_bytes(event);
       emit(std::move(event));
     }
-    const std::int64_t limit = std::int64_t{job_.max_tokens} * job_.choices;
-    estimate_.output_tokens = std::min(std::max(pieces_, bytes_ / bytes_per_token), limit);
+    if (pieces_ > 0 && !output_began_) {
+      output_began_ = Clock::now();
+    }
+    estimate_.output_tokens = std::min(std::max(pieces_, bytes_ / bytes_per_token), limit());
     count(decoder_.usage().value_or(estimate_));
-    if (std::max(pieces_, bytes_) > limit * most_bytes_per_token) {
+    if (std::max(pieces_, bytes_) > limit() * most_bytes_per_token) {
       throw std::runtime_error("its answer ran far past the output limit");
     }
   }
@@ -135,6 +155,8 @@ class Cloud::Transfer : public Feed {
   CloudJob job_;
   api::openai::UpstreamDecoder decoder_;
   api::Usage estimate_;
+  std::optional<Clock::time_point> stream_began_;
+  std::optional<Clock::time_point> output_began_;
   std::int64_t pieces_ = 0;
   std::int64_t bytes_ = 0;
 };

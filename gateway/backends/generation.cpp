@@ -38,7 +38,7 @@ void Feed::announce() {
 Generation::~Generation() {
   cancel_();
   if (total_ != nullptr) {
-    *total_ = usage();
+    *total_ = feed_->final_usage();
   }
 }
 

@@ -17,6 +17,7 @@ namespace headgate::backends {
 class Feed {
  public:
   explicit Feed(const Executor& executor) : changed_(executor) {}
+  virtual ~Feed() = default;
 
   void emit(api::Event event);
   void start(const api::Usage& usage);  // the prompt is accepted
@@ -25,6 +26,9 @@ class Feed {
   void fail(api::Error error);
 
   const api::Usage& usage() const { return usage_; }
+
+  // What has been used if the work stops now.
+  virtual api::Usage final_usage() const { return usage_; }
 
  private:
   friend class Generation;

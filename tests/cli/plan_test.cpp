@@ -18,7 +18,7 @@ engine::Card card(int ordinal, std::size_t gibibytes, double bandwidth) {
   return {ordinal, "card", gibibytes * gibibyte, gibibytes * gibibyte, 86, bandwidth};
 }
 
-Plan plan_27b(const std::vector<engine::Card>& cards, std::size_t host_gibibytes = 64) {
+Plan plan_27b(const std::vector<engine::Card>& cards, std::size_t host_gibibytes = 128) {
   const engine::RandomWeights weights(engine::real_shapes().at("qwen3.8-27b"),
                                       engine::symmetric_layout(4), 1);
   return make_plan({.model = "m", .checkpoint = "/models/m"}, weights, cards,
@@ -39,6 +39,18 @@ TEST(Plan, WithNoCardBothEnginesShareTheCpu) {
 
 TEST(Plan, MemoryForOneCopyOfTheWeightsGivesOneEngine) {
   EXPECT_THAT(places(plan_27b({}, 23)), ElementsAre("fast-single cpu"));
+}
+
+TEST(Plan, MoreMemoryNeverLeavesAnAgentWithoutContext) {
+  for (std::size_t gibibytes = 30; gibibytes < 100; gibibytes += 2) {
+    EXPECT_GE(plan_27b({}, gibibytes).engines.back().context, 32768) << gibibytes;
+  }
+}
+
+TEST(Plan, ACardThatIsTooOldGetsNoEngine) {
+  std::vector cards = {card(0, 32, 900), card(1, 24, 400)};
+  cards[0].compute_capability = 70;
+  EXPECT_THAT(places(plan_27b(cards)), ElementsAre("fast-single cuda:1"));
 }
 
 TEST(Plan, OneCardGetsFastSingle) {

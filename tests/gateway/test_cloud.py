@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
@@ -244,6 +245,21 @@ def test_a_client_that_leaves_closes_the_upstream_and_pays_for_what_came(busy, p
                 assert all(b'" a"' in response.readline() + response.readline() for _ in range(100))
     assert provider.hung_up.wait(60)
     assert 20e-6 < spent(busy) - before - tokens * 1e-3 < 60e-6  # the rest is the prompt
+
+
+def test_a_client_that_leaves_a_silent_model_pays_for_its_thinking(busy, provider):
+    def answer(reply):
+        reply.stream(delta(role="assistant"))
+        reply.wait_for_hang_up()
+
+    provider.answer = answer
+    before = spent(busy)
+    with contextlib.closing(busy.begin(max_tokens=50)):
+        wait_until(lambda: provider.requests)
+        reserved = spent(busy)
+        time.sleep(7)
+    wait_until(lambda: spent(busy) < reserved)
+    assert 20e-6 < spent(busy) - before - 50 * 1e-3 < 60e-6  # the rest is the prompt
 
 
 def test_the_budget_holds_under_parallel_requests_and_across_a_kill(engineless, provider):

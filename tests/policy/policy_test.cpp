@@ -119,6 +119,18 @@ TEST_F(Screening, FindsACredentialAmongAnyText) {
   }));
 }
 
+TEST_F(Screening, FindsAKeyWithNoKnownPrefixInEachLanguagesNotation) {
+  for (std::string text :
+       {R"(os.environ["AZURE_API_KEY"] = "#")", R"(apiKey := "#")", R"(api_key: str = "#")",
+        R"(const API_KEY: &str = "#")", R"(var apiKey string = "#")", "'api_key' => '#'",
+        "apiKey = `#`", "API_KEY\t= #", R"x(Setenv("API_KEY", "#"))x",
+        R"(headers["Authorization"] = "Bearer #")", R"x(Set("Authorization", "Bearer #"))x",
+        "Authorization: Token #", "Authorization: #"}) {
+    text.replace(text.find('#'), 1, std::string(16, 'c') + std::string(16, '7'));
+    EXPECT_EQ(screen.inspect(body_with(text)), Hold::credential) << text;
+  }
+}
+
 TEST_F(Screening, LetsOrdinaryCodeLeave) {
   for (const char* text :
        {"api_key = os.environ['OPENAI_API_KEY']", "token = tokeni_er_for_the_current_model",

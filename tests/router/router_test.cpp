@@ -188,6 +188,10 @@ TEST(Queue, TurnsAwayTheNewcomerAndSaysWhenToComeBack) {
   EXPECT_EQ(fleet.send(fleet.request(2000)), "waits");
   EXPECT_EQ(fleet.send(fleet.request(10, 0, true)), "chat refused queue_full");
   EXPECT_EQ(std::get<Refuse>(fleet.last.outcome).retry_after, 10s);  // 199 tokens at 20 a second
+
+  Request kept_from_the_cloud = fleet.request(10);
+  kept_from_the_cloud.has_waited = true;
+  EXPECT_EQ(fleet.send(kept_from_the_cloud), "waits");
 }
 
 TEST_F(Routing, AChatPassesAnAgentUnlessTheAgentIsOverdue) {

@@ -165,7 +165,6 @@ std::optional<PrefixCache::Lease> PrefixCache::acquire(std::uint64_t salt, Token
   Node& source = match.partial != nullptr ? *match.partial : *match.whole;
   if (source.state) {
     memory_.copy_state(*source.state, lease.state_slot_);
-    with_state_.splice(with_state_.end(), with_state_, source.in_with_state);
   }
   if (match.partial != nullptr) {
     if (source.leases == 0) {
@@ -263,7 +262,11 @@ PrefixCache::Node& PrefixCache::add_child(Node& parent, Tokens tokens, int page)
 }
 
 void PrefixCache::save_state(Node& node, int live_slot) {
-  if (!saves_states() || node.state) {
+  if (!saves_states()) {
+    return;
+  }
+  if (node.state) {
+    with_state_.splice(with_state_.end(), with_state_, node.in_with_state);
     return;
   }
   if (free_saved_states_.empty()) {

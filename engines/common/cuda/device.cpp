@@ -8,6 +8,7 @@
 #include "engines/common/cuda/experts.h"
 #include "engines/common/cuda/linear.h"
 #include "engines/common/cuda/matrix.h"
+#include "engines/common/cuda/module.h"
 #include "engines/common/cuda/sampling.h"
 
 namespace headgate::engine::cuda {
@@ -53,7 +54,7 @@ class CudaDevice final : public Device {
  public:
   explicit CudaDevice(int ordinal) : ordinal_(ordinal), stream_(ordinal) {
     const cudaDeviceProp& card = stream_.card();
-    if (card.major < 8) {
+    if (10 * card.major < least_compute_capability) {
       throw std::runtime_error(description() +
                                " is too old: compute capability 8.0 (RTX 30 series) is the least "
                                "that works. Pass --cpu to serve without it");

@@ -12,6 +12,8 @@
 
 namespace headgate::engine {
 
+inline constexpr int least_compute_capability = 80;
+
 struct Card {
   int ordinal = 0;  // the N of cuda:N
   std::string name;

@@ -15,9 +15,11 @@ constexpr int least_context = 2048;
 constexpr double usable_share = 0.97;
 constexpr double cache_share_of_shared_memory = 0.3;
 
-// Saved states take at most this part of the cache's memory, and so many for each stream.
+// A turn saves its state twice: after its last message, and after its output. Further saved states
+// take at most a part of the spare memory.
+constexpr int saves_per_turn = 2;
+constexpr int spare_states_per_stream = 4;
 constexpr double saved_states_share = 0.25;
-constexpr int saved_states_per_stream = 4;
 
 std::string size_text(double bytes) {
   constexpr double mebibyte = 1 << 20;
@@ -25,8 +27,8 @@ std::string size_text(double bytes) {
                                  : fmt::format("{:.1f} GiB", bytes / mebibyte / 1024);
 }
 
-// The least that serves `context` tokens: pages for one such request, and a saved state for each
-// stream.
+// The least that serves `context` tokens: pages for one such request, and states for one turn of
+// each stream.
 MemoryPlan least_plan(const Device& device, const ModelWeights& weights, const MemoryDemand& demand,
                       int context) {
   MemoryPlan plan;
@@ -37,7 +39,7 @@ MemoryPlan least_plan(const Device& device, const ModelWeights& weights, const M
                    .pages = pages_for(context)};
   plan.footprint = measure_footprint(device, weights, plan.capacity);
   plan.live_states = plan.footprint.state > 0 ? demand.concurrency : 0;
-  plan.saved_states = plan.live_states;
+  plan.saved_states = saves_per_turn * plan.live_states;
   return plan;
 }
 
@@ -78,7 +80,7 @@ std::size_t quantized_weights(const Device& device, const ModelWeights& weights,
   suggest(plan, "");
   if (MemoryPlan single = plan; plan.live_states > 1) {
     single.live_states = 1;
-    single.saved_states = 1;
+    single.saved_states = saves_per_turn;
     suggest(single, " with max_concurrency 1");
   }
   for (const int bits : {8, 4}) {
@@ -130,7 +132,9 @@ MemoryPlan plan_memory(const Device& device, const ModelWeights& weights,
   const std::size_t cache_bytes = plan.capacity.pages * plan.footprint.page;
   const double fixed = plan.bytes() - cache_bytes;
   const double wanted =
-      demand.shared ? fixed + cache_share_of_shared_memory * (room - fixed) : room;
+      demand.sharers == 0
+          ? room
+          : std::min(room, fixed + cache_share_of_shared_memory * (room / demand.sharers - fixed));
   if (!demand.context && plan.bytes() > wanted) {
     const int context = std::max(context_within(plan, wanted), least_context);
     plan = least_plan(device, weights, demand, std::min(context, trained));
@@ -144,10 +148,10 @@ MemoryPlan plan_memory(const Device& device, const ModelWeights& weights,
   const auto spare = [&] { return std::max(0.0, wanted - plan.bytes()); };
   if (plan.saved_states > 0) {
     plan.saved_states += std::min<double>(saved_states_share * spare() / plan.footprint.state,
-                                          (saved_states_per_stream - 1) * demand.concurrency);
+                                          spare_states_per_stream * demand.concurrency);
   }
   const double most_pages =
-      demand.shared ? double(plan.capacity.pages) * demand.concurrency : 1 << 20;
+      demand.sharers > 0 ? double(plan.capacity.pages) * demand.concurrency : 1 << 20;
   plan.capacity.pages = static_cast<int>(std::min(
       plan.capacity.pages + spare() / std::max<std::size_t>(plan.footprint.page, 1), most_pages));
   plan.capacity.state_slots = plan.live_states + plan.saved_states;

@@ -15,8 +15,9 @@ struct MemoryDemand {
   int concurrency = 1;
   int prefill_tokens = 1;  // in one step
   std::size_t free_bytes = 0;
-  // Other programs need this memory too, so the cache takes only a part of what is left.
-  bool shared = false;
+  // The engines that share this memory, with each other and with other programs: each one's cache
+  // takes only a part of what is left. 0 for memory that is the engine's alone.
+  int sharers = 0;
 };
 
 struct MemoryPlan {

@@ -50,6 +50,8 @@ std::vector<Chunk> Scheduler::plan_step(const Pace& pace) {
     if (sequence.lease) {
       chunks.push_back({&sequence, chunk_length(sequence, budget)});
       budget -= chunks.back().count;
+      // The next request may be about to find its prefix in the state that this chunk saves.
+      admitting = admitting && !saves_at(sequence, sequence.computed + chunks.back().count);
     }
   }
   return chunks;
@@ -58,8 +60,7 @@ std::vector<Chunk> Scheduler::plan_step(const Pace& pace) {
 void Scheduler::complete(const Chunk& chunk) {
   Sequence& sequence = *chunk.sequence;
   sequence.computed += chunk.count;
-  if (cache_.saves_states() &&
-      std::ranges::binary_search(sequence.request.save_points, sequence.computed)) {
+  if (saves_at(sequence, sequence.computed)) {
     cache_.save(*sequence.lease, sequence.computed_tokens());
   } else {
     cache_.publish(*sequence.lease, sequence.computed_tokens());
@@ -101,6 +102,11 @@ void Scheduler::make_room(Sequence& sequence) {
          !cache_.grow(*sequence.lease, static_cast<int>(sequence.tokens.size()))) {
     suspend(*victim++);
   }
+}
+
+bool Scheduler::saves_at(const Sequence& sequence, int position) const {
+  return cache_.saves_states() &&
+         std::ranges::binary_search(sequence.request.save_points, position);
 }
 
 // Recurrent state can be saved only between steps, so a chunk ends at a save point.

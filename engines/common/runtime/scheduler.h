@@ -38,6 +38,7 @@ class Scheduler {
   bool admit(Sequence& sequence);
   void suspend(Sequence& sequence);
   void make_room(Sequence& sequence);
+  bool saves_at(const Sequence& sequence, int position) const;
   int chunk_length(const Sequence& sequence, int budget) const;
 
   const Policy& policy_;

@@ -13,7 +13,7 @@ MemoryDemand demand_of(const Policy& policy, const EngineOptions& options, std::
           .concurrency = options.max_concurrency.value_or(policy.default_concurrency()),
           .prefill_tokens = policy.most_prefill_tokens(),
           .free_bytes = free_bytes,
-          .shared = options.device == "cpu"};
+          .sharers = options.device == "cpu" ? options.cpu_engines : 0};
 }
 
 std::unique_ptr<protocol::Engine> start_engine(const Policy& policy, const EngineOptions& options) {

@@ -18,6 +18,7 @@ struct EngineOptions {
   std::filesystem::path checkpoint;
   Quantize quantize = Quantize::none;
   std::string device = "cpu";
+  int cpu_engines = 1;  // that share the host's memory
   std::filesystem::path core_board;
   std::optional<int> context;
   std::optional<int> max_concurrency;

@@ -38,14 +38,16 @@ TEST(MemoryPlan, GivesTheContextThatFitsAndUsesTheCard) {
     EXPECT_GE(plan.bytes(), 0.95 * size * gibibyte);
     EXPECT_GE(plan.capacity.pages * page_tokens, plan.capacity.context);
     EXPECT_EQ(plan.capacity.context == 262144, size == 80);
-    EXPECT_GE(plan.saved_states, 4) << "each stream can resume its conversation";
+    EXPECT_GE(plan.saved_states, 8) << "a turn of each stream saves twice";
   }
 }
 
 TEST(MemoryPlan, LeavesSharedMemoryToOthers) {
   const MemoryPlan plan =
-      plan_27b(symmetric_layout(4), {.free_bytes = 32 * gibibyte, .shared = true});
+      plan_27b(symmetric_layout(4), {.free_bytes = 32 * gibibyte, .sharers = 1});
   EXPECT_LT(plan.bytes(), 22 * gibibyte);
+  const MemoryDemand one_of_two{.concurrency = 4, .free_bytes = 48 * gibibyte, .sharers = 2};
+  EXPECT_LT(plan_27b(symmetric_layout(4), one_of_two).bytes(), 24 * gibibyte);
 }
 
 TEST(MemoryPlan, SaysByHowMuchAndWhatWouldFit) {

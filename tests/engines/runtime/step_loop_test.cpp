@@ -197,6 +197,32 @@ TEST_P(EachModel, ArrivalsCancellationsAndScarceMemoryChangeNoAnswer) {
   }
 }
 
+class HybridEngine : public testing::Test {
+ protected:
+  const RandomWeights weights{tiny_hybrid(), bf16_layout, 1};
+};
+
+TEST_F(HybridEngine, ChoicesOfOnePromptComputeItOnce) {
+  Rig rig(weights, {});
+  Generate request = request_of(1, 90);
+  request.save_points = {85};
+  rig.engine.receive(request);
+  request.id = 2;
+  EXPECT_EQ(rig.serve(request).cached_tokens, 85);
+}
+
+// As with a template that drops the reasoning, no turn repeats the last one's output.
+TEST_F(HybridEngine, EachOfSeveralConversationsResumesFromItsLastMessage) {
+  Rig rig(weights, {.concurrency = 3});
+  for (int turn = 1; turn <= 4; ++turn) {
+    for (unsigned id = 1; id <= 3; ++id) {
+      Generate request = request_of(id, 40 * turn);
+      request.save_points = {40 * turn - 3};
+      EXPECT_EQ(rig.serve(request).cached_tokens, std::max(0, 40 * (turn - 1) - 3));
+    }
+  }
+}
+
 class DenseEngine : public testing::Test {
  protected:
   const RandomWeights weights{tiny_dense(), bf16_layout, 1};

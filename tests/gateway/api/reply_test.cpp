@@ -117,6 +117,18 @@ TEST(UpstreamDecoder, ACountHoldsUntilMoreOutputComes) {
   EXPECT_EQ(decoder.usage(), std::nullopt);
 }
 
+TEST(UpstreamDecoder, ZerosAreNoCount) {
+  UpstreamDecoder decoder(1);
+  decoder.decode(R"({"usage":{"prompt_tokens":0,"completion_tokens":0}})");
+  EXPECT_EQ(decoder.usage(), std::nullopt);
+}
+
+TEST(UpstreamDecoder, ReasoningThatOnlyTheTotalCountsIsOutput) {
+  UpstreamDecoder decoder(1);
+  decoder.decode(R"({"usage":{"prompt_tokens":10,"completion_tokens":2,"total_tokens":5012}})");
+  EXPECT_EQ(decoder.usage(), (Usage{10, 0, 5002}));
+}
+
 TEST(UpstreamDecoder, AFailureNeverPassesForAnAnswer) {
   const std::pair<std::string, std::string> cases[] = {
       {R"({"error":{"message":"overloaded"}})", "overloaded"},
