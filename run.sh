@@ -65,7 +65,7 @@ install_python() {
   if [[ $(cat "$venv/$1" 2>/dev/null) != "$wanted" ]]; then
     say "installing with pip, into $venv (PyTorch takes 6 GB): the packages of tests/$1"
     [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
-    "$venv/bin/pip" install --quiet --requirement "$requirements" "${@:2}"
+    "$venv/bin/pip" install --quiet --requirement "$requirements"
     echo "$wanted" >"$venv/$1"
   fi
 }
@@ -149,6 +149,7 @@ case "${1:-} ${2:-}" in
     ;;
   "test --full")
     configure_tests "${fuzz_packages[@]}"
+    install_python requirements-full.txt
     run_tests ""
     sanitize
     "$root/tests/fuzz/run.sh" 20

@@ -93,6 +93,13 @@ def test_the_text_part_of_a_multimodal_checkpoint_runs(build, tmp_path, architec
     models.write_tensors(tmp_path, tensors | {"mtp.fc.weight": torch.ones(78, 156)})
     assert_close(build, tmp_path, logits_of(model), decode=8)
 
+    def as_transformers_5_4_saves(name):
+        name = name.replace("language_model.", "language_model." * 3)
+        return name.replace("model.visual.", "model.language_model.visual.")
+
+    models.write_tensors(tmp_path, {as_transformers_5_4_saves(k): v for k, v in tensors.items()})
+    assert_close(build, tmp_path, logits_of(model), decode=8)
+
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_sharded_16_bit_checkpoints_run(build, tmp_path, dtype):

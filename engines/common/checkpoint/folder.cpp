@@ -12,11 +12,18 @@
 namespace headgate::engine {
 namespace {
 
-constexpr std::string_view multimodal_prefix = "model.language_model.";
+// A multimodal checkpoint nests its text part, and some versions of transformers do so repeatedly.
+std::string text_prefix(const TensorIndex& index) {
+  std::string prefix = "model.";
+  while (index.has_prefix(prefix + "language_model.")) {
+    prefix += "language_model.";
+  }
+  return prefix;
+}
 
 // Parts that text generation does not run.
-constexpr auto unused_prefixes =
-    std::to_array<std::string_view>({"mtp.", "model.mtp.", "model.visual.", "visual."});
+constexpr auto unused_prefixes = std::to_array<std::string_view>(
+    {"mtp.", "model.mtp.", "model.visual.", "model.language_model.visual.", "visual."});
 
 // A table that the settings determine, and calibration for rounding activations and cached keys
 // and values, which we keep more precisely.
@@ -59,7 +66,7 @@ class FolderReader {
       : config_(read_config(settings)),
         quantization_(read_quantization(folder, settings)),
         index_(index_safetensors(folder)),
-        prefix_(index_.has_prefix(multimodal_prefix) ? multimodal_prefix : "model.") {}
+        prefix_(text_prefix(index_)) {}
 
   StoredModel read() {
     untie_if_stored_apart();

@@ -253,7 +253,11 @@ class ColumnPacked final : public PackedMatrix {
       unpack_along_rows(lines, first, rows, addend, tile, &out.offsets[done * groups()]);
     });
     if (const Layout& layout = shape().layout; layout.offsets == Offsets::fixed) {
-      if (std::ranges::count(out.offsets, Byte(layout.zero)) != std::ssize(out.offsets)) {
+      const auto all_are = [&](int zero) {
+        return std::ranges::count(out.offsets, Byte(zero)) == std::ssize(out.offsets);
+      };
+      // Some symmetric files claim the convention that subtracts one, and do not follow it.
+      if (!all_are(layout.zero) && !(parts().zeros_less_one && all_are(layout.zero + 1))) {
         parts().zeros->reject(
             fmt::format("has a zero point other than {}, but the settings say that it is symmetric",
                         layout.zero));

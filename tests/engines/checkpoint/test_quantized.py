@@ -163,6 +163,18 @@ def test_the_zero_biases_of_old_gptq_files_are_accepted(build, tmp_path):
     assert_loads_as(build, tmp_path, plain, {4})
 
 
+def test_symmetric_gptq_that_did_not_subtract_one_from_its_zeros_loads(build, tmp_path):
+    plain = described(tmp_path, "gptq", 4, 128, True)
+    tensors = models.read_tensors(tmp_path)
+    eights = {
+        name: torch.full_like(tensor, 0x88888888 - 2**32)
+        for name, tensor in tensors.items()
+        if name.endswith(".qzeros")
+    }
+    models.write_tensors(tmp_path, tensors | eights)
+    assert_loads_as(build, tmp_path, plain, {4})
+
+
 UP = "model.layers.1.mlp.up_proj"
 
 

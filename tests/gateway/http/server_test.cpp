@@ -270,8 +270,8 @@ TEST_F(HttpServer, TheClientReadsWholeAndChunkedBodiesAndSeesACut) {
 }
 
 TEST(HttpClient, RefusesWhatIsNoHttpUrl) {
-  for (const char* url :
-       {"", "localhost:80", "ftp://localhost", "http://", "http://a:b@localhost"}) {
+  for (const char* url : {"", "localhost:80", "ftp://localhost", "http://", "http://a:b@localhost",
+                          "http://127.0.0.1.example"}) {
     EXPECT_THROW(Client{url}, ClientError) << url;
   }
 }
