@@ -35,7 +35,7 @@ class CpuDevice final : public HostDevice {
   }
 
   std::unique_ptr<Matrix> load(std::span<const WeightSource* const> stack) override {
-    return std::make_unique<PackedMatrix>(stack, arena_, pool_);
+    return std::make_unique<PackedMatrix>(stack, kernels_.lanes, arena_, pool_);
   }
 
   void reserve(const StepLimits& limits) override {

@@ -91,6 +91,7 @@ struct DeltaTask {
 
 struct Kernels {
   const char* name;
+  int lanes;  // floats in a vector
 
   // `spare` has room for a row's padded columns.
   void (*prepare)(const InputRow& input, const Operand& operand, int token, float* spare);

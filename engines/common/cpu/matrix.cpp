@@ -39,12 +39,12 @@ using Quads = std::array<std::uint32_t, step_quads>;
 
 // Moves `Bits` bits of each code, from bit `Shift` on.
 template <Direction Way, int Bits, int Shift>
-void move_plane(Quads& quads, std::uint8_t* plane, int row) {
+void move_plane(Quads& quads, std::uint8_t* plane, int line_bytes) {
   if constexpr (Bits > 0) {
     constexpr int per_line = 8 / Bits;
     constexpr std::uint32_t mask = 0x01010101U * ((1U << Bits) - 1);
     for (int line = 0; line < Bits; ++line) {
-      std::uint8_t* place = plane + line * line_bytes + row * 4;
+      std::uint8_t* place = plane + line * line_bytes;
       std::uint32_t word = 0;
       if constexpr (Way == Direction::pack) {
         for (int part = 0; part < per_line; ++part) {
@@ -65,13 +65,16 @@ template <Direction Way, int Bits>
 void move_planes(const Panel& panel, std::uint8_t* plain, int row) {
   constexpr int low = low_plane_bits(Bits);
   const Pieces pieces = panel.pieces;
+  const int lanes = panel.format->lanes;
+  const int line_bytes = 4 * lanes;
+  const int start = row / lanes * Bits * line_bytes + row % lanes * 4;
   for (int piece = 0, count = panel.format->pieces(); piece < count; ++piece) {
     Quads quads{};
     if constexpr (Way == Direction::pack) {
       std::memcpy(quads.data(), plain + piece * step_columns, step_columns);
     }
-    move_plane<Way, low, 0>(quads, pieces[piece], row);
-    move_plane<Way, Bits - low, low>(quads, pieces[piece] + low * line_bytes, row);
+    move_plane<Way, low, 0>(quads, pieces[piece] + start, line_bytes);
+    move_plane<Way, Bits - low, low>(quads, pieces[piece] + start + low * line_bytes, line_bytes);
     if constexpr (Way == Direction::unpack) {
       std::memcpy(plain + piece * step_columns, quads.data(), step_columns);
     }
@@ -188,16 +191,17 @@ std::shared_ptr<std::uint8_t> Arena::take(std::size_t bytes) {
 }
 
 std::size_t PackedMatrix::bytes(const MatrixShape& shape) {
-  const PanelFormat format(shape.layout, shape.columns);
+  const PanelFormat format(shape.layout, shape.columns,
+                           panel_rows);  // any lanes take the same room
   const std::size_t panels = ceil_div(shape.rows, panel_rows);
   return (strand_count * strand_bytes(format, panels) + panels * format.record_bytes() + 63) / 64 *
          64;
 }
 
-PackedMatrix::PackedMatrix(std::span<const WeightSource* const> stack, Arena& arena,
+PackedMatrix::PackedMatrix(std::span<const WeightSource* const> stack, int lanes, Arena& arena,
                            ThreadPool& pool)
     : Matrix(stack.front()->shape()),
-      format_(shape().layout, shape().columns),
+      format_(shape().layout, shape().columns, lanes),
       strand_bytes_(strand_bytes(format_, stack.size() * panels())),
       data_(arena.take(stack.size() * bytes(shape()))) {
   for (const WeightSource* source : stack) {

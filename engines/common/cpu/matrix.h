@@ -23,7 +23,8 @@ class Arena {
 
 class PackedMatrix final : public Matrix {
  public:
-  PackedMatrix(std::span<const WeightSource* const> stack, Arena& arena, ThreadPool& pool);
+  PackedMatrix(std::span<const WeightSource* const> stack, int lanes, Arena& arena,
+               ThreadPool& pool);
 
   static const PackedMatrix& of(const Matrix& matrix) {
     return static_cast<const PackedMatrix&>(matrix);

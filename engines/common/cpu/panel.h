@@ -4,13 +4,13 @@
 //
 //   F32, F16, FP8   [16 columns][32 rows]
 //   BF16            the same, with rows in the order 0, 16, 1, 17...: a word gives two floats
-//   integer, table  32 columns (a step), as a low bit plane and then a high one. A plane of b bits
-//   is
-//                   b lines of [32 rows][4 bytes]. Columns 4q to 4q + 3 (quad q) are the four bytes
-//                   of line q / (8 / b), from bit q % (8 / b) × b on.
+//   integer, table  32 columns (a step), for one vector's worth of rows after another, in the order
+//                   that a kernel reads them. Each has a low bit plane and then a high one. A plane
+//                   of b bits is b lines of [lanes][4 bytes]. Columns 4q to 4q + 3 (quad q) are the
+//                   four bytes of line q / (8 / b), from bit q % (8 / b) × b on.
 //
-// A matrix's pieces are dealt in turn to four strands, which lie far apart. A core that reads panel
-// after panel thus follows four streams, and gets a third more from memory than it does from one.
+// A matrix's pieces are dealt in turn to two strands, which lie far apart. A core that reads panel
+// after panel thus follows two streams, and gets more from memory than it does from one.
 //
 // Scales lie apart from the codes, as a record for each block of 256 columns of a panel.
 #pragma once
@@ -26,8 +26,7 @@ namespace headgate::engine::cpu {
 inline constexpr int panel_rows = 32;
 inline constexpr int step_columns = 32;
 inline constexpr int step_quads = step_columns / 4;
-inline constexpr int line_bytes = 4 * panel_rows;
-inline constexpr int strand_count = 4;
+inline constexpr int strand_count = 2;
 
 constexpr int ceil_div(int value, int unit) {
   return (value + unit - 1) / unit;
@@ -69,14 +68,16 @@ struct Record {
 struct PanelFormat {
   Layout layout;
   int columns = 0;  // padded
+  int lanes = 0;    // of the kernels that read it
   int piece_columns = 0;
   int piece_bytes = 0;
   Record whole;
   Record last;
 
-  constexpr PanelFormat(const Layout& weights, int unpadded_columns)
+  constexpr PanelFormat(const Layout& weights, int unpadded_columns, int kernel_lanes)
       : layout(weights),
         columns(round_up(unpadded_columns, step_columns)),
+        lanes(kernel_lanes),
         piece_columns(is_integral(weights) ? step_columns : 16),
         piece_bytes(piece_columns * panel_rows * weights.bits / 8),
         whole(weights, block_columns),

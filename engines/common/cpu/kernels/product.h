@@ -102,6 +102,8 @@ inline void decode_scales(const Panel& panel, int block, int bias, GroupScales& 
   }
 }
 
+inline constexpr int line_bytes = sizeof(Words);
+
 template <int Bits>
 Words read_plane(const std::uint8_t* plane, int quad) {
   const auto line = load<Words>(plane + quad / (8 / Bits) * line_bytes);
@@ -111,7 +113,7 @@ Words read_plane(const std::uint8_t* plane, int quad) {
 // How a layout's codes become the unsigned bytes of a dot product.
 template <int Bits, bool Table = false>
 struct IntegerCodes {
-  static constexpr int step_bytes = Bits * line_bytes;
+  static constexpr int vector_bytes = Bits * line_bytes;  // in one step
   static constexpr int dot_bits = Table ? 8 : Bits;
   static constexpr int bias = dot_bias<dot_bits> - (Table ? 128 : 0);
 
@@ -143,9 +145,12 @@ void multiply_step(const Decoder& decoder, const std::uint8_t* step, const Group
   Words codes[dot_vectors][step_quads];
   HEADGATE_UNROLL
   for (int vector = 0; vector < dot_vectors; ++vector) {
+    const std::uint8_t* lines = step + (first_row / lanes + vector) * Decoder::vector_bytes;
+    // A few lines at a time: a processor drops prefetches that come in a burst.
+    prefetch<Decoder::vector_bytes>(lines);
     HEADGATE_UNROLL
     for (int quad = 0; quad < step_quads; ++quad) {
-      codes[vector][quad] = decoder.read(step + 4 * (first_row + vector * lanes), quad);
+      codes[vector][quad] = decoder.read(lines, quad);
     }
   }
   for (const QuantizedStep& token : tokens) {
@@ -179,7 +184,6 @@ void multiply_steps(const Panel& panel, const Operand& operand, int first, int c
     const int width = format.width(block);
     for (int column = 0; column < width; column += step_columns) {
       const std::uint8_t* step = panel.pieces[(block * block_columns + column) / step_columns];
-      prefetch<Decoder::step_bytes>(step);
       for (int row = 0; row < panel_rows; row += dot_vectors * lanes) {
         multiply_step<Parts>(decoder, step, scales, column >> group_shift, row,
                              std::span(tokens, count), sums);

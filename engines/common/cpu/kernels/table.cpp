@@ -8,6 +8,7 @@ namespace headgate::engine::cpu {
 
 extern constexpr Kernels HEADGATE_TABLE = {
     .name = HEADGATE_ISA_NAME,
+    .lanes = HEADGATE_LANES,
     .prepare = HEADGATE_ISA::prepare,
     .multiply = HEADGATE_ISA::multiply,
     .swiglu = HEADGATE_ISA::swiglu,
