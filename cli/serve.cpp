@@ -58,7 +58,7 @@ void serve(const Options& options) {
 void add_serve(CLI::App& app) {
   const auto options = std::make_shared<Options>();
   CLI::App* command = app.add_subcommand("serve", "Serve models behind one endpoint");
-  command->add_option("MODEL", options->model, "A folder or a Hugging Face name");
+  command->add_option("MODEL", options->model, "A folder, a GGUF file or a Hugging Face name");
   command->add_option("--config", options->file, "A configuration file")->type_name("FILE");
   command->add_option("--listen", options->listen, "Where to listen; 127.0.0.1:8080 by default")
       ->type_name("HOST:PORT");
