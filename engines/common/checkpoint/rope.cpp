@@ -50,11 +50,9 @@ double yarn_scale(double factor, double weight) {
 
 void apply_rope(const Rope& rope, ModelSpec& spec) {
   const int size = spec.attention.rotary_size;
-  spec.rope_frequencies.resize(size / 2);
+  spec.rope_frequencies = rope_frequencies(size, rope.theta);
   for (int pair = 0; pair < size / 2; ++pair) {
-    // In float, as the models were trained: at long positions the last bit shows in the angle.
-    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(size);
-    const float frequency = 1 / std::pow(static_cast<float>(rope.theta), exponent);
+    const float frequency = spec.rope_frequencies[pair];
     const double share = slowed_share(rope, size, pair, frequency);
     spec.rope_frequencies[pair] = static_cast<float>(frequency * (1 - share + share / rope.factor));
   }

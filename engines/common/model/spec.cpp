@@ -77,7 +77,9 @@ int ModelSpec::count(Mixer mixer) const {
 std::vector<float> rope_frequencies(int rotary_size, double theta) {
   std::vector<float> frequencies(rotary_size / 2);
   for (std::size_t i = 0; i < frequencies.size(); ++i) {
-    frequencies[i] = static_cast<float>(std::pow(theta, -2.0 * i / rotary_size));
+    // In float, as the models were trained: at long positions the last bit shows in the angle.
+    const float exponent = static_cast<float>(2 * i) / static_cast<float>(rotary_size);
+    frequencies[i] = 1 / std::pow(static_cast<float>(theta), exponent);
   }
   return frequencies;
 }
