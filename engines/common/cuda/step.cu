@@ -38,7 +38,6 @@ Step count(const Batch& batch, const StepLimits& limits) {
         throw std::invalid_argument("a step's tentative sequences do not come first");
       }
       ++step.tentative_count;
-      step.tentative_tokens += sequence.count;
     }
     ++step.sequence_count;
     step.token_count += sequence.count;

@@ -40,8 +40,7 @@ struct Step {
   int token_count = 0;
   int output_count = 0;
   int longest = 0;          // the most new tokens of any sequence
-  int tentative_count = 0;  // tentative sequences, which come first, and their rows
-  int tentative_tokens = 0;
+  int tentative_count = 0;  // tentative sequences, which come first
 
   // Blocks that cover every sequence with stretches of `size` rows, when a token is `token_rows`
   // rows. Each sequence gets one to spare, which makes the number independent of their lengths.

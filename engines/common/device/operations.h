@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <span>
 
+#include "engines/common/arithmetic.h"
 #include "engines/common/device/cursor.h"
 #include "engines/common/model/spec.h"
 #include "engines/common/weights/source.h"
@@ -21,7 +22,7 @@ namespace headgate::engine {
 inline constexpr int page_tokens = 32;
 
 constexpr int pages_for(int tokens) {
-  return (tokens + page_tokens - 1) / page_tokens;
+  return ceil_div(tokens, page_tokens);
 }
 
 // Bytes of one page in one layer. How they are arranged is the device's own affair.

@@ -10,6 +10,8 @@
 #include <array>
 #include <cstdint>
 
+#include "engines/common/arithmetic.h"
+
 namespace headgate::engine {
 
 enum class Codes : std::uint8_t {
@@ -56,8 +58,8 @@ struct Layout {
   constexpr bool two_level() const {
     return scales == Scales::two_level || offsets == Offsets::two_level;
   }
-  constexpr int groups(int columns) const { return plain() ? 0 : (columns + group - 1) / group; }
-  constexpr int blocks(int columns) const { return (columns + block_columns - 1) / block_columns; }
+  constexpr int groups(int columns) const { return plain() ? 0 : ceil_div(columns, group); }
+  constexpr int blocks(int columns) const { return ceil_div(columns, block_columns); }
 
   // Bytes of one code before a device packs it.
   constexpr int code_bytes() const { return (bits + 7) / 8; }
