@@ -258,22 +258,16 @@ class MessageEncoder final : public BlockReply {
   std::vector<RelayedBlock> relayed_blocks_;  // when not
 };
 
-std::string_view error_type(int status) {
+std::string_view own_error_type(int status) {
   switch (status) {
-    case 401:
-      return "authentication_error";
-    case 403:
-      return "permission_error";
     case 404:
       return "not_found_error";
     case 413:
       return "request_too_large";
-    case 429:
-      return "rate_limit_error";
     case 503:
       return "overloaded_error";
     default:
-      return status >= 500 ? "api_error" : "invalid_request_error";
+      return error_type(status, "api_error");
   }
 }
 
@@ -300,7 +294,7 @@ std::unique_ptr<Encoder> message_encoder(const Request& request, const std::stri
 std::string error_body(const Error& error) {
   std::string body;
   JsonWriter json(body);
-  json.object().set("type", "error").object("error").set("type", error_type(error.status));
+  json.object().set("type", "error").object("error").set("type", own_error_type(error.status));
   json.set("message", error_message(error)).end().end();
   return body;
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 
 namespace headgate::api {
@@ -33,5 +34,8 @@ struct Error : std::runtime_error {
 
 // The prompt leaves no room for output. `prompt_tokens` may be a lower bound.
 Error context_overflow(std::int64_t prompt_tokens, std::int64_t context);
+
+// The `type` on which OpenAI and Anthropic agree. Each has its own word for a server's fault.
+std::string_view error_type(int status, std::string_view server_fault);
 
 }  // namespace headgate::api

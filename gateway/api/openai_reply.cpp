@@ -301,19 +301,6 @@ class CompletionEncoder final : public Envelope {
   std::vector<std::int64_t> offsets_;  // characters so far in each choice
 };
 
-std::string_view error_type(int status) {
-  switch (status) {
-    case 401:
-      return "authentication_error";
-    case 403:
-      return "permission_error";
-    case 429:
-      return "rate_limit_error";
-    default:
-      return status >= 500 ? "server_error" : "invalid_request_error";
-  }
-}
-
 }  // namespace
 
 std::unique_ptr<Encoder> chat_encoder(const Request& request, const std::string& model) {
@@ -327,7 +314,8 @@ std::unique_ptr<Encoder> completion_encoder(const Request& request, const std::s
 std::string error_body(const Error& error) {
   std::string body;
   JsonWriter json(body);
-  json.object().object("error").set("message", error.what()).set("type", error_type(error.status));
+  json.object().object("error").set("message", error.what());
+  json.set("type", error_type(error.status, "server_error"));
   json.set_or_null("param", error.param).set("code", error.code).end().end();
   return body;
 }

@@ -193,6 +193,24 @@ TEST(Replies, EachApiKeepsAliveAndFailsInItsOwnWay) {
                   "response.content_part.added", "response.output_text.delta", "response.failed"));
 }
 
+TEST(Replies, AnErrorHasTheTypeThatEachApiGivesItsStatus) {
+  const std::tuple<int, const char*, const char*> cases[] = {
+      {400, "invalid_request_error", "invalid_request_error"},
+      {401, "authentication_error", "authentication_error"},
+      {403, "permission_error", "permission_error"},
+      {404, "invalid_request_error", "not_found_error"},
+      {413, "invalid_request_error", "request_too_large"},
+      {429, "rate_limit_error", "rate_limit_error"},
+      {500, "server_error", "api_error"},
+      {503, "server_error", "overloaded_error"},
+  };
+  for (const auto& [status, in_chat, in_messages] : cases) {
+    const Error error(status, "", "");
+    EXPECT_EQ(json::parse(chat.error_body(error)).at("error").at("type"), in_chat);
+    EXPECT_EQ(json::parse(messages.error_body(error)).at("error").at("type"), in_messages);
+  }
+}
+
 TEST(Replies, OverflowIsWordedSoThatEachClientCompacts) {
   const Error error = context_overflow(5000, 4096);
   EXPECT_EQ(json::parse(chat.error_body(error)).at("error").at("code"), "context_length_exceeded");
