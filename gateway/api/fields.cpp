@@ -88,6 +88,10 @@ void add_image(Message& message, const Field& url, const Field& detail) {
 
 }  // namespace
 
+Field body_of(const Request& request) {
+  return request.source ? Field(*request.source) : Field();
+}
+
 Request begin_request(Api api, std::string body, std::span<const Unsupported> unsupported) {
   Request request{.api = api, .source = std::make_shared<Document>(std::move(body))};
   const Field fields = Field(*request.source).object();
@@ -224,6 +228,11 @@ void read_openai_part(const Field& part, Message& message) {
 Field reasoning_in(const Field& message) {
   const Field content = message["reasoning_content"];
   return content.text_or("").empty() ? message["reasoning"].otherwise(content) : content;
+}
+
+std::string_view arguments_in(const Field& function) {
+  const Field arguments = function["arguments"];
+  return arguments.is_object() ? arguments.raw() : arguments.text_or("");
 }
 
 Role read_role(const Field& field) {

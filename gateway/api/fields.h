@@ -26,6 +26,9 @@ struct Unsupported {
   std::string_view advice;
 };
 
+// As the client sent it. Absent for a Request that was not parsed.
+Field body_of(const Request& request);
+
 // A Request with its source, model, sampling and `stream`.
 Request begin_request(Api api, std::string body, std::span<const Unsupported> unsupported);
 
@@ -50,6 +53,9 @@ void read_openai_part(const Field& part, Message& message);
 
 // Of a message or a delta of Chat Completions, under either of its names.
 Field reasoning_in(const Field& message);
+
+// Of the `function` of a call in Chat Completions. Some write them as an object, not as text.
+std::string_view arguments_in(const Field& function);
 
 Role read_role(const Field& field);
 

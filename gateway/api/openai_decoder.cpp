@@ -195,8 +195,7 @@ class Decoder final : public CheckedDecoder {
       result.name = function["name"].text_or("");
       call.named = !result.name.empty();
     }
-    const Field arguments = function["arguments"];
-    result.arguments = arguments.is_object() ? arguments.raw() : arguments.text_or("");
+    result.arguments = arguments_in(function);
     return result;
   }
 

@@ -81,10 +81,9 @@ void read_assistant(const Field& field, Message& message) {
   message.reasoning = reasoning_in(field).optional_text();
   for (const Field call : field["tool_calls"].items()) {
     const Field function = function_of(call);
-    const Field arguments = function["arguments"];
-    message.calls.push_back(
-        {std::string(call["id"].text_or("")), std::string(function["name"].text()),
-         std::string(arguments.is_object() ? arguments.raw() : arguments.text_or(""))});
+    message.calls.push_back({std::string(call["id"].text_or("")),
+                             std::string(function["name"].text()),
+                             std::string(arguments_in(function))});
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "gateway/api/blocks.h"
 #include "gateway/api/extras.h"
+#include "gateway/api/fields.h"
 #include "gateway/api/responses.h"
 
 namespace headgate::api::openai {
@@ -49,7 +50,7 @@ std::string custom_input(const std::string& arguments) {
 
 // The members of a response that repeat its request, in an object that is left open.
 std::string repeated_settings(const Request& request, std::string_view id, std::string_view model) {
-  const Field body = request.source ? Field(*request.source) : Field();
+  const Field body = body_of(request);
   std::string settings;
   JsonWriter json(settings);
   json.object().set("id", id).set("object", "response").set("created_at", std::time(nullptr));

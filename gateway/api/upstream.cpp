@@ -69,7 +69,7 @@ void show_headers(JsonWriter& json, const http::Headers& headers) {
 
 // These set the price, and to leave them out would send the prompt where the client forbids.
 Lack lack_of_any_cloud(const Request& request) {
-  const Field body = request.source ? Field(*request.source) : Field();
+  const Field body = body_of(request);
   return body["provider"] || body["inference_geo"]
              ? Lack("a choice of 'provider' or 'inference_geo'")
              : Lack();
@@ -78,7 +78,7 @@ Lack lack_of_any_cloud(const Request& request) {
 }  // namespace
 
 Field source_in(const Request& request, Api api) {
-  return request.api == api && request.source ? Field(*request.source) : Field();
+  return request.api == api ? body_of(request) : Field();
 }
 
 bool is_withheld(std::string_view key, const Upstream& upstream) {
