@@ -41,8 +41,7 @@ Value has_parity(const Call& call) {
 }
 
 Value is_sequence(const Call& call) {
-  const auto* list = call.alone().as<List>();
-  return list != nullptr ? list->kind <= List::Kind::tuple : is_any<String, Dict, Undefined>(call);
+  return as_sequence(call.alone()) != nullptr || is_any<String, Dict, Undefined>(call).truthy();
 }
 
 Value is_same_as(const Call& call) {

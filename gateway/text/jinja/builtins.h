@@ -45,7 +45,7 @@ inline bool is_true(const Value* argument) {
 }
 
 inline Integer integer_or(const Value* argument, Integer otherwise) {
-  return argument != nullptr && !argument->is<None>() ? argument->integer() : otherwise;
+  return is_given(argument) ? argument->integer() : otherwise;
 }
 
 struct Builtin {

@@ -84,11 +84,11 @@ Value tojson_filter(const Call& call) {
   const auto [ensure_ascii, indent, separators, sort_keys] =
       call.bind("ensure_ascii", "indent", "separators", "sort_keys");
   JsonStyle style{.ensure_ascii = is_true(ensure_ascii), .sort_keys = is_true(sort_keys)};
-  if (indent != nullptr && !indent->is<None>()) {
+  if (is_given(indent)) {
     style.indent = indentation(call.heap, *indent);
     style.item_separator = String::borrow(",");
   }
-  if (separators != nullptr && !separators->is<None>()) {
+  if (is_given(separators)) {
     const List pair = iterate(call.heap, *separators);
     if (pair.size != 2) {
       fail("tojson needs two separators");
@@ -170,7 +170,7 @@ Value round_filter(const Call& call) {
 // Follows an `attribute` argument: an index, or names and indices joined by dots.
 Value follow(Heap& heap, Value item, const Value* path) {
   heap.spend(1);
-  if (path == nullptr || path->is<None>()) {
+  if (!is_given(path)) {
     return item;
   }
   if (!path->is<String>()) {
@@ -322,8 +322,7 @@ Value map_filter(const Call& call) {
     }
     const auto [attribute, otherwise] = call.bind("attribute", "default");
     const Value found = follow(call.heap, item, &call.required(attribute));
-    const bool use_default =
-        found.is<Undefined>() && otherwise != nullptr && !otherwise->is<None>();
+    const bool use_default = found.is<Undefined>() && is_given(otherwise);
     results.push(call.heap, use_default ? *otherwise : found);
   }
   return results;

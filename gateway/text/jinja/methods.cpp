@@ -35,10 +35,7 @@ bool has_affix(const Call& call, const Value& affix) {
 
 template <Side side>
 Value has_any_affix(const Call& call) {
-  const Value& wanted = call.only_argument();
-  const auto* list = wanted.as<List>();
-  const bool several = list != nullptr && list->kind == List::Kind::tuple;
-  return std::ranges::any_of(several ? std::span(*list) : std::span(&wanted, 1),
+  return std::ranges::any_of(unpacked(call.only_argument()),
                              [&](const Value& affix) { return has_affix<side>(call, affix); });
 }
 

@@ -93,12 +93,6 @@ Value arithmetic(Operator op, const Value& left, const Value& right) {
   return integer_arithmetic(op, left.integer(), right.integer());
 }
 
-// Null unless the value is a list or a tuple.
-const List* as_sequence(const Value& value) {
-  const auto* list = value.as<List>();
-  return list != nullptr && list->kind <= List::Kind::tuple ? list : nullptr;
-}
-
 Value add(Heap& heap, const Value& left, const Value& right) {
   if (const auto *a = left.as<String>(), *b = right.as<String>(); a != nullptr && b != nullptr) {
     if (!a->markup && !b->markup) {
@@ -140,9 +134,7 @@ Value modulo(Heap& heap, const Value& left, const Value& right) {
   if (!left.is<String>()) {
     return arithmetic(Operator::modulo, left, right);
   }
-  const auto* list = right.as<List>();
-  const bool several = list != nullptr && list->kind == List::Kind::tuple;
-  return percent_format(heap, left.string(), several ? std::span(*list) : std::span(&right, 1));
+  return percent_format(heap, left.string(), unpacked(right));
 }
 
 bool contains(Heap& heap, const Value& container, const Value& item) {

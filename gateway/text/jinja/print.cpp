@@ -89,8 +89,7 @@ void add_repr(Heap& heap, StringBuilder& out, const Value& value) {
   if (const auto* text = value.as<String>()) {
     const bool prefer_double = text->view().find('\'') != npos && text->view().find('"') == npos;
     add_quoted(heap, out, *text, prefer_double ? '"' : '\'', python_escape);
-  } else if (const auto* list = value.as<List>();
-             list != nullptr && list->kind <= List::Kind::tuple) {
+  } else if (const List* list = as_sequence(value)) {
     const bool tuple = list->kind == List::Kind::tuple;
     out.add(tuple ? "(" : "[");
     for (const Value& item : *list) {
@@ -126,8 +125,7 @@ class JsonWriter {
     if (const auto* text = value.as<String>()) {
       add_quoted(heap_, out_, *text, '"',
                  [&](unsigned character) { return json_escape(character, style_.ensure_ascii); });
-    } else if (const auto* list = value.as<List>();
-               list != nullptr && list->kind <= List::Kind::tuple) {
+    } else if (const List* list = as_sequence(value)) {
       write_items("[]", std::span(*list), depth,
                   [&](const Value& item) { write(item, depth + 1); });
     } else if (const auto* dict = value.as<Dict>()) {

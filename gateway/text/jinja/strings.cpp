@@ -58,10 +58,6 @@ struct Remainder {
   }
 };
 
-bool is_given(const Value* argument) {
-  return argument != nullptr && !argument->is<None>();
-}
-
 bool is_line_break(char32_t character) {
   return (character >= '\n' && character <= '\r') || (character >= 0x1C && character <= 0x1E) ||
          character == 0x85 || character == 0x2028 || character == 0x2029;

@@ -168,6 +168,24 @@ inline Value count(std::size_t number) {
   return static_cast<Integer>(number);
 }
 
+// Whether an argument is there, and is not none.
+inline bool is_given(const Value* argument) {
+  return argument != nullptr && !argument->is<None>();
+}
+
+// Null unless the value is a list or a tuple.
+inline const List* as_sequence(const Value& value) {
+  const auto* list = value.as<List>();
+  return list != nullptr && list->kind <= List::Kind::tuple ? list : nullptr;
+}
+
+// A tuple's items, or else the value alone.
+inline std::span<const Value> unpacked(const Value& value) {
+  const auto* list = value.as<List>();
+  const bool several = list != nullptr && list->kind == List::Kind::tuple;
+  return several ? std::span(*list) : std::span(&value, 1);
+}
+
 class StringBuilder {
  public:
   explicit StringBuilder(Heap& heap) : heap_(heap) {}
