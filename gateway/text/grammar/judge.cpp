@@ -111,6 +111,16 @@ std::vector<const Json*> Judge::constants(const Shape& shape) {
   return kept;
 }
 
+std::vector<std::string_view> Judge::words(const Shape& shape) {
+  std::vector<std::string_view> kept;
+  for (const Json* constant : constants(shape)) {
+    if (constant->is_string()) {
+      kept.push_back(constant->get_string());
+    }
+  }
+  return kept;
+}
+
 Types Judge::types(const Shape& shape, Types wanted) {
   Types left = shape.types & wanted;
   const auto each_rival = [&](auto visit) {

@@ -19,6 +19,8 @@ class Judge {
 
   // For a shape with constants: those that satisfy all of it.
   std::vector<const Json*> constants(const Shape& shape);
+  // Those of them that are strings.
+  std::vector<std::string_view> words(const Shape& shape);
 
   // For a shape without: the types among `wanted` of which no output satisfies a rival. Refuses a
   // rival that takes only some outputs of a type.

@@ -36,11 +36,7 @@ const Language& names_of(Values& values, const Shape& shape) {
   Judge& judge = values.judge();
   std::vector<std::string_view> words;
   if (!shape.constants.empty()) {
-    for (const Json* constant : judge.constants(shape)) {
-      if (constant->is_string()) {
-        words.push_back(constant->get_string());
-      }
-    }
+    words = judge.words(shape);
   } else if (judge.types(shape, type::string) != 0) {
     return values.schema().strings(shape);
   }

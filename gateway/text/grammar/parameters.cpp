@@ -70,9 +70,9 @@ class XmlNotation final : public Notation {
   Label bare_string(const Shape& shape, const Language& banned) {
     if (!shape.constants.empty()) {
       std::vector<std::string> words;
-      for (const Json* constant : values_.judge().constants(shape)) {
-        if (constant->is_string() && !banned.matches(constant->get_string())) {
-          words.emplace_back(constant->get_string());
+      for (const std::string_view word : values_.judge().words(shape)) {
+        if (!banned.matches(word)) {
+          words.emplace_back(word);
         }
       }
       return builder_.one_of(std::move(words), Builder::done);

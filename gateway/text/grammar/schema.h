@@ -25,7 +25,6 @@ class Schema {
         keywords_(languages, detailed),
         references_(root) {}
 
-  const Json& root() const { return root_; }
   Languages& languages() { return languages_; }
 
   // Throws SchemaError and TooLarge. The result lives as long as this object.
