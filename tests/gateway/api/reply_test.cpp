@@ -8,9 +8,6 @@
 namespace headgate::api {
 namespace {
 
-using anthropic::messages;
-using openai::chat;
-using openai::responses;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;

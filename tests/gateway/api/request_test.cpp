@@ -9,9 +9,6 @@
 namespace headgate::api {
 namespace {
 
-using anthropic::messages;
-using openai::chat;
-using openai::responses;
 using testing::HasSubstr;
 using Mode = ToolChoice::Mode;
 

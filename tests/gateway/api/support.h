@@ -14,6 +14,9 @@
 namespace headgate::api {
 
 namespace json = boost::json;
+using anthropic::messages;
+using openai::chat;
+using openai::responses;
 
 // The text of a test's JSON has ' for ", which spares it most escapes.
 inline std::string requote(std::string text) {

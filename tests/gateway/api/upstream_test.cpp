@@ -1,13 +1,12 @@
 #include "gateway/api/upstream.h"
 
+#include <functional>
+
 #include "tests/gateway/api/support.h"
 
 namespace headgate::api {
 namespace {
 
-using anthropic::messages;
-using openai::chat;
-using openai::responses;
 using testing::HasSubstr;
 using testing::Not;
 
@@ -41,6 +40,14 @@ Decoded decode(const Request& request, Flavour flavour, const std::vector<std::s
     decoder->decode(requote(chunk), events);
   }
   return {events, decoder->usage(), decoder->complete()};
+}
+
+// What a client of that API gets of a server's chunks.
+std::string relayed(Flavour flavour, const std::vector<std::string>& chunks, const Dialect& dialect,
+                    const std::string& fields) {
+  const Request request = hello(dialect, fields);
+  const Decoded decoded = decode(request, flavour, chunks);
+  return encode(dialect, request, decoded.events, *decoded.usage);
 }
 
 TEST(UpstreamRequest, AClientsOwnBytesPassButNeitherItsModelNorItsLimit) {
@@ -368,11 +375,7 @@ TEST(UpstreamReply, UnknownEventsReachOnlyAMessagesStream) {
       "{'type':'notice',\n'n':1}", "{'type':'notice','n':2}",
       "{'type':'message_delta','delta':{'stop_reason':'end_turn'},'usage':{'output_tokens':1}}",
       "{'type':'notice','n':3}"};
-  const auto relay = [&](const Dialect& dialect, const std::string& fields) {
-    const Request request = hello(dialect, fields);
-    const Decoded decoded = decode(request, Flavour::anthropic, chunks);
-    return encode(dialect, request, decoded.events, *decoded.usage);
-  };
+  const auto relay = std::bind_front(relayed, Flavour::anthropic, chunks);
   const json::array stream = stream_data(relay(messages, "'stream':true"));
   ASSERT_EQ(stream.size(), 6U);
   for (const int index : {1, 2, 4}) {
@@ -417,11 +420,7 @@ TEST(UpstreamReply, UnknownFieldsOfAChatReachOnlyAChatClient) {
       "'function':{'name':'f','arguments':'{}'}}]},'finish_reason':'stop'}]}",
       "{'timings':{'cache_n':4},'choices':[],'usage':{'prompt_tokens':9,'completion_tokens':2,"
       "'cost':0.5,'prompt_tokens_details':{'audio_tokens':1}}}"};
-  const auto relay = [&](const Dialect& dialect, const std::string& fields) {
-    const Request request = hello(dialect, fields);
-    const Decoded decoded = decode(request, Flavour::other, chunks);
-    return encode(dialect, request, decoded.events, *decoded.usage);
-  };
+  const auto relay = std::bind_front(relayed, Flavour::other, chunks);
   json::object whole = json::parse(relay(chat, "")).as_object();
   whole.erase("id");
   whole.erase("created");
@@ -463,11 +462,7 @@ TEST(UpstreamReply, AnthropicsBlocksReachAMessagesClientAsTheyWereWritten) {
       delta(2, "{'type':'text_delta','text':'hi'}"),
       "{'type':'message_delta','delta':{'stop_reason':'pause_turn'},'usage':{" + counts +
           ",'output_tokens':5,'speed':'standard'}}"};
-  const auto relay = [&](const Dialect& dialect, const std::string& fields) {
-    const Request request = hello(dialect, fields);
-    const Decoded decoded = decode(request, Flavour::anthropic, chunks);
-    return encode(dialect, request, decoded.events, *decoded.usage);
-  };
+  const auto relay = std::bind_front(relayed, Flavour::anthropic, chunks);
   json::object whole = json::parse(relay(messages, "")).as_object();
   whole.erase("id");
   EXPECT_EQ(whole, tree(R"({'type':'message','role':'assistant','model':'m','x':1,'content':[
