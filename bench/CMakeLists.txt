@@ -4,6 +4,3 @@ headgate_sources(sources suites/*.cpp)
 headgate_library(bench SOURCES ${sources} USES headgate_backends headgate_statistics)
 # It waits for servers, and most of it formats text: optimising would only slow the build.
 target_compile_options(headgate_bench PRIVATE -O1)
-# GCC 12 takes Asio's allocator of coroutine frames for a mismatch when it inlines only half of it.
-set_source_files_properties(suites/server.cpp suites/load.cpp
-  PROPERTIES COMPILE_OPTIONS -Wno-mismatched-new-delete)

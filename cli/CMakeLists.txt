@@ -6,8 +6,7 @@ headgate_library(judge SOURCES doctor/finding.cpp doctor/judge_machine.cpp docto
 headgate_sources(sources *.cpp)
 list(FILTER sources EXCLUDE REGEX "/(plan|terminal).cpp$")
 add_executable(headgate ${sources} doctor/machine.cpp doctor/memory.cpp doctor/upstreams.cpp)
-set_source_files_properties(version.cpp PROPERTIES
-  COMPILE_DEFINITIONS HEADGATE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(headgate PRIVATE HEADGATE_VERSION="${PROJECT_VERSION}")
 # Nothing here is hot, and CLI11 is slow to optimise.
 target_compile_options(headgate PRIVATE -O1)
 target_compile_options(headgate_judge PRIVATE -O1)

@@ -9,6 +9,11 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# Most of the time that a file takes goes to the libraries' headers and templates, so a target's
+# files are compiled together, some at a time. A file with options of its own is compiled alone.
+option(CMAKE_UNITY_BUILD "Compile a target's files in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 24 CACHE STRING "The most files in a batch")
+
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
@@ -20,6 +25,9 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 string(APPEND CMAKE_CXX_FLAGS " -Wall -Wextra -Wno-missing-field-initializers")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   string(APPEND CMAKE_CXX_FLAGS " -Wno-restrict -Wno-stringop-overflow -Wno-maybe-uninitialized")
+  # It takes each file of a batch for a header, and Asio's allocator of coroutine frames for a
+  # mismatch when it inlines only half of it.
+  string(APPEND CMAKE_CXX_FLAGS " -Wno-subobject-linkage -Wno-mismatched-new-delete")
 endif()
 if(HEADGATE_WERROR)
   string(APPEND CMAKE_CXX_FLAGS " -Werror")
@@ -42,11 +50,6 @@ function(headgate_compile_quickly name)
     # A check of every pointer doubles that time, and the address sanitizer finds the bad ones.
     target_compile_options(headgate_${name} PRIVATE
       -fno-sanitize=null,alignment,vptr,object-size,pointer-overflow)
-  endif()
-  if(name MATCHES "^(api|backends|gateway|text)$")
-    target_precompile_headers(headgate_${name} PRIVATE
-      <algorithm> <chrono> <filesystem> <functional> <map> <memory> <ranges> <variant>
-      <boost/json/value.hpp> <fmt/format.h>)
   endif()
 endfunction()
 

@@ -4,5 +4,4 @@ headgate_sources(sources *.cpp)
 headgate_library(gateway SOURCES ${sources}
   USES headgate_api headgate_backends headgate_config headgate_http headgate_metrics
        headgate_policy headgate_router headgate_web PkgConfig::xxhash spdlog::spdlog)
-set_source_files_properties(scrape.cpp status.cpp PROPERTIES
-  COMPILE_DEFINITIONS HEADGATE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(headgate_gateway PRIVATE HEADGATE_VERSION="${PROJECT_VERSION}")

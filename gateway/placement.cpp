@@ -8,7 +8,7 @@ namespace headgate::gateway {
 namespace {
 
 // Smaller bodies take less time to tokenize than to hand to another thread and back.
-constexpr std::size_t large_body_bytes = std::size_t{8} << 10;
+constexpr std::size_t most_bytes_tokenized_in_place = std::size_t{8} << 10;
 // Larger ones are first checked for being far past the context.
 constexpr std::size_t huge_body_bytes = std::size_t{1} << 20;
 
@@ -150,7 +150,7 @@ Task<> Placement::tokenize(std::shared_ptr<const text::Codec> codec) {
 // A short schema can be slow to compile.
 Task<> Placement::compute(const std::function<void()>& work) {
   const api::Conversation* chat = request_.conversation();
-  if (body_bytes_ > large_body_bytes ||
+  if (body_bytes_ > most_bytes_tokenized_in_place ||
       (chat != nullptr && (chat->format || !chat->tools.empty()))) {
     co_await services_.text_threads.run(work);
   } else {

@@ -12,7 +12,7 @@ namespace headgate::gateway {
 namespace {
 
 // A smaller body is parsed before any stream could notice.
-constexpr std::size_t large_body_bytes = std::size_t{512} << 10;
+constexpr std::size_t most_bytes_parsed_in_place = std::size_t{512} << 10;
 
 // The request may be what kills them.
 constexpr int most_engines_lost = 2;
@@ -87,7 +87,7 @@ class RequestPath {
     const auto work = [&] {
       request_ = dialect_.parse(std::move(body), visit_.exchange.head().headers);
     };
-    if (body_bytes_ > large_body_bytes) {
+    if (body_bytes_ > most_bytes_parsed_in_place) {
       co_await services_.text_threads.run(work);
     } else {
       work();

@@ -6,7 +6,7 @@ namespace headgate::router {
 namespace {
 
 constexpr std::int64_t guessed_capacity = 1 << 20;  // tokens
-constexpr double learning_rate = 0.2;
+constexpr double reuse_learning_rate = 0.2;
 // Servers cache in pages of their own sizes, so a shorter match may miss without an eviction.
 constexpr std::int32_t telling_match = 16 * block_tokens;
 
@@ -69,12 +69,13 @@ void Reuse::learn(const Job& job, std::int32_t cached_tokens) {
     if (const std::int32_t more = cached_tokens - indexed; more >= 0 && more < block_tokens) {
       const bool known_end = ended_in_next_block(job, indexed);
       double& usual = known_end ? short_of_previous_ : beyond_blocks_[indexed > 0 ? 1 : 0];
-      usual += learning_rate * ((known_end ? job.previous_tokens - cached_tokens : more) - usual);
+      usual +=
+          reuse_learning_rate * ((known_end ? job.previous_tokens - cached_tokens : more) - usual);
     }
   } else if (indexed >= telling_match) {
     // The prompt's length may be a guess on the safe side, so half of it counts as a hit.
     const bool hit = cached_tokens >= indexed / 2;
-    hit_rate_ += learning_rate * ((hit ? 1 : 0) - hit_rate_);
+    hit_rate_ += reuse_learning_rate * ((hit ? 1 : 0) - hit_rate_);
     if (!hit) {
       index_.forget_until(run.index_stamp);
     }

@@ -167,27 +167,28 @@ Value output_rate(const Round& round) {
                   std::ranges::min_element(round, {}, &Sample::due)->due);
 }
 
-using enum Unit;
-
-constexpr auto figures = std::to_array<Figure>({
-    {"first_token", "first token", seconds, middle<first_token>},
-    {"first_token_mean", "mean first token", seconds, mean<first_token>},
-    {"first_token_p90", "first p90", seconds, percentile<first_token, 90>, true},
-    {"first_token_p99", "first p99", seconds, percentile<first_token, 99>, true},
-    {"per_token", "per token", seconds, middle<per_token>},
-    {"per_token_mean", "mean per token", seconds, mean<per_token>},
-    {"per_token_p99", "per token p99", seconds, percentile<per_token, 99>, true},
-    {"prefill_rate", "prefill", tokens_per_second, prefill_rate},
-    {"decode_rate", "decode", tokens_per_second, middle<decode_rate>},
-    {"joint_decode_rate", "joint decode", tokens_per_second, joint_decode_rate},
-    {"wall_rate", "wall", tokens_per_second, middle<wall_rate>},
-    {"output_rate", "output", tokens_per_second, output_rate},
-    {"good", "good", share, share_that<is_good>, true},
-    {"found", "found", share, found_share, true},
-    {"cached", "cached", share, mean<cached_share>, true},
-    {"prompt_tokens", "prompt", tokens, mean<prompt_tokens>, true},
-    {"output_tokens", "answer", tokens, mean<output_tokens>, true},
-});
+constexpr auto figures = [] {
+  using enum Unit;
+  return std::to_array<Figure>({
+      {"first_token", "first token", seconds, middle<first_token>},
+      {"first_token_mean", "mean first token", seconds, mean<first_token>},
+      {"first_token_p90", "first p90", seconds, percentile<first_token, 90>, true},
+      {"first_token_p99", "first p99", seconds, percentile<first_token, 99>, true},
+      {"per_token", "per token", seconds, middle<per_token>},
+      {"per_token_mean", "mean per token", seconds, mean<per_token>},
+      {"per_token_p99", "per token p99", seconds, percentile<per_token, 99>, true},
+      {"prefill_rate", "prefill", tokens_per_second, prefill_rate},
+      {"decode_rate", "decode", tokens_per_second, middle<decode_rate>},
+      {"joint_decode_rate", "joint decode", tokens_per_second, joint_decode_rate},
+      {"wall_rate", "wall", tokens_per_second, middle<wall_rate>},
+      {"output_rate", "output", tokens_per_second, output_rate},
+      {"good", "good", share, share_that<is_good>, true},
+      {"found", "found", share, found_share, true},
+      {"cached", "cached", share, mean<cached_share>, true},
+      {"prompt_tokens", "prompt", tokens, mean<prompt_tokens>, true},
+      {"output_tokens", "answer", tokens, mean<output_tokens>, true},
+  });
+}();
 
 struct Caveat {
   bool (*applies)(const Sample&);

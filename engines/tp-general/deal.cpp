@@ -13,12 +13,12 @@ constexpr int least_piece = 32;
 constexpr int plenty_of_blocks = 8;
 
 // The ranks form a team for each of `teams` things.
-struct Team {
+struct TeamPlace {
   int index = 0;
   Member place;  // within the team
 };
 
-Team team_of(Member place, int teams) {
+TeamPlace team_of(Member place, int teams) {
   for (int index = 0;; ++index) {
     if (const Run ranks = deal(place.ranks, {index, teams}); place.rank < ranks.end()) {
       return {index, {place.rank - ranks.first, ranks.count}};
@@ -44,7 +44,7 @@ Heads deal_heads(int groups, int members, int together, Member place) {
                          deal(groups, first, together) == deal(groups, first);
     return {deal(groups, place, as_good ? together : 1), {0, members}};
   }
-  const Team team = team_of(place, groups);
+  const TeamPlace team = team_of(place, groups);
   const Run own = deal(members, team.place);
   return {{team.index, own.count > 0 ? 1 : 0}, own};
 }
@@ -55,7 +55,7 @@ std::vector<Run> deal_columns(int columns, int block, Member place) {
   if (each >= plenty_of_blocks * block || rest == columns) {
     return {deal(columns, place, block)};
   }
-  const Team team = team_of(place, ceil_div(columns - rest, block));
+  const TeamPlace team = team_of(place, ceil_div(columns - rest, block));
   const int first = rest + team.index * block;
   const Run piece = deal(std::min(block, columns - first), team.place, least_piece);
   return {{each * place.rank, each}, {first + piece.first, piece.count}};

@@ -9,7 +9,7 @@ namespace {
 constexpr std::int32_t default_completion_tokens = 16;
 
 // Of OpenAI's API and of other servers.
-constexpr Unsupported unsupported_fields[] = {
+constexpr Unsupported unsupported_in_chat[] = {
     {"add_generation_prompt", "true"},
     {"allowed_token_ids"},
     {"audio"},
@@ -43,7 +43,7 @@ constexpr Unsupported unsupported_fields[] = {
 
 // What the two APIs have in common.
 Request read_options(Api api, std::string text) {
-  Request request = begin_request(api, std::move(text), unsupported_fields);
+  Request request = begin_request(api, std::move(text), unsupported_in_chat);
   const Field body(*request.source);
   request.stop = read_stops(body["stop"]);
   request.max_tokens = read_token_limit(body["max_tokens"]);

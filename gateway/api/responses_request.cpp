@@ -15,7 +15,7 @@ constexpr std::string_view stateless =
     "nothing is stored, so send the whole conversation in 'input'";
 constexpr std::string_view no_logprobs = "log-probabilities come from /v1/chat/completions";
 
-constexpr Unsupported unsupported_fields[] = {
+constexpr Unsupported unsupported_in_responses[] = {
     {"background", "false"},
     {"conversation", "null", stateless},
     {"moderation"},
@@ -217,7 +217,7 @@ class ConversationReader {
 }  // namespace
 
 Request parse_response_request(std::string body, const http::Headers& /*headers*/) {
-  Request request = begin_request(Api::responses, std::move(body), unsupported_fields);
+  Request request = begin_request(Api::responses, std::move(body), unsupported_in_responses);
   const Field fields(*request.source);
   request.input = ConversationReader().read(fields);
   request.max_tokens = read_token_limit(fields["max_output_tokens"]);

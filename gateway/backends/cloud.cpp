@@ -5,13 +5,13 @@
 namespace headgate::backends {
 namespace {
 
-constexpr std::int64_t bytes_per_token = 3;
+constexpr std::int64_t cloud_bytes_per_token = 3;
 
 // A provider that stays silent for longer than a prefill takes is thinking, and bills for it.
 constexpr std::chrono::seconds longest_prefill{5};
 constexpr std::chrono::milliseconds thinking_token{10};
 
-constexpr std::chrono::seconds longest_idle{30};
+constexpr std::chrono::seconds longest_cloud_idle{30};
 constexpr std::chrono::minutes unpaid_rest{5};
 
 class BilledTransfer final : public Transfer {
@@ -56,7 +56,7 @@ Cloud::Cloud(const config::Cloud& config)
                                : api::cloud_flavour(config.endpoint.url),
                 .model = config.upstream_model,
                 .paid = true},
-      destination_("cloud " + config.name, config.endpoint, longest_idle) {
+      destination_("cloud " + config.name, config.endpoint, longest_cloud_idle) {
   destination_.client.never_resend();  // one permit pays for one request
 }
 
@@ -72,8 +72,8 @@ Generation Cloud::generate(const Executor& executor, const CloudJob& job) const 
       .body = job.written.body(job.max_tokens),
       .decoder = api::upstream_decoder(job.request, upstream_.flavour),
       .output_limit = std::int64_t{job.max_tokens} * job.request.choices(),
-      .bytes_per_token = bytes_per_token};
-  order.prompt_tokens = job.prompt_tokens.value_or(std::ssize(order.body) / bytes_per_token);
+      .bytes_per_token = cloud_bytes_per_token};
+  order.prompt_tokens = job.prompt_tokens.value_or(std::ssize(order.body) / cloud_bytes_per_token);
   return Transfer::begin(executor, std::make_shared<BilledTransfer>(executor, destination_,
                                                                     std::move(order), *breaker_));
 }

@@ -10,10 +10,10 @@ namespace headgate::backends {
 namespace {
 
 // uvicorn and llama.cpp close an unused connection after five.
-constexpr std::chrono::seconds longest_idle{4};
+constexpr std::chrono::seconds longest_server_idle{4};
 
 // An event is usually one token, so its bytes count only where a server sends many at once.
-constexpr std::int64_t bytes_per_token = 6;
+constexpr std::int64_t server_bytes_per_token = 6;
 
 constexpr std::size_t max_rehearsal_bytes = std::size_t{64} << 20;
 
@@ -113,8 +113,8 @@ ServerEngine::ServerEngine(const Executor& executor, config::Engine config, Obse
       config_(std::move(config)),
       observer_(std::move(observer)),
       rules_(rules),
-      destination_("engine " + config_.name, config_.endpoint, longest_idle),
-      surveyor_(config_, destination_, {rules.patience, rules.patience, longest_idle}),
+      destination_("engine " + config_.name, config_.endpoint, longest_server_idle),
+      surveyor_(config_, destination_, {rules.patience, rules.patience, longest_server_idle}),
       wakeup_(executor) {
   stop_ = spawn_cancellable(executor, supervise());
 }
@@ -164,7 +164,7 @@ Generation ServerEngine::generate(const Job& job) {
       .body = salted(std::move(written).body(limit), upstream.flavour, job.cache_salt),
       .decoder = api::upstream_decoder(job.request, upstream.flavour),
       .prompt_tokens = job.prompt_tokens,
-      .bytes_per_token = bytes_per_token};
+      .bytes_per_token = server_bytes_per_token};
   if (limit) {
     order.output_limit = std::int64_t{*limit} * job.request.choices();
   }

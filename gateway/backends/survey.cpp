@@ -19,7 +19,7 @@ using api::Flavour;
 constexpr std::size_t max_reply_bytes = std::size_t{16} << 20;
 constexpr std::size_t most_names_shown = 8;
 
-struct Kind {
+struct ServerKind {
   Flavour flavour;
   std::string_view name;
   std::string_view owner;  // `owned_by` in its list of models
@@ -29,7 +29,7 @@ struct Kind {
   std::string_view concurrency;
 };
 
-constexpr Kind kinds[] = {
+constexpr ServerKind kinds[] = {
     {Flavour::other, "OpenAI-compatible"},
     {Flavour::ollama, "Ollama", "library"},
     {Flavour::sglang, "SGLang", "sglang", "sglang:num_running_reqs", "sglang:num_queue_reqs"},
@@ -40,8 +40,8 @@ constexpr Kind kinds[] = {
      "ninfer_max_concurrency"},
 };
 
-const Kind& kind_of(Flavour flavour) {
-  return *std::ranges::find(kinds, flavour, &Kind::flavour);
+const ServerKind& kind_of(Flavour flavour) {
+  return *std::ranges::find(kinds, flavour, &ServerKind::flavour);
 }
 
 // Servers differ by version, so what is missing or of another type reads as empty.
@@ -248,7 +248,7 @@ Task<Survey> Surveyor::discover(std::optional<Survey> known, bool may_load) cons
   const json::value list = co_await list_models();
   const std::span<const json::value> models = items_at(list, "/data");
   const std::string_view owner = text_at(list, "/data/0/owned_by");
-  const auto* owned = std::ranges::find(kinds, owner, &Kind::owner);
+  const auto* owned = std::ranges::find(kinds, owner, &ServerKind::owner);
   Flavour flavour = owned != std::end(kinds) ? owned->flavour : Flavour::other;
   if (flavour == Flavour::other && known) {
     flavour = known->upstream.flavour;
@@ -413,7 +413,7 @@ Task<> Surveyor::read_gauges(Survey& found, std::string path) const {
   if (!page) {
     co_return;
   }
-  const Kind& kind = kind_of(found.upstream.flavour);
+  const ServerKind& kind = kind_of(found.upstream.flavour);
   if (const auto running = gauge(*page, kind.running)) {
     found.load = {*running, gauge(*page, kind.waiting).value_or(0)};
   }

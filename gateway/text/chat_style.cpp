@@ -13,8 +13,6 @@ namespace {
 
 namespace json = boost::json;
 
-constexpr std::size_t npos = std::string_view::npos;
-
 // The chats are made of these. Each text is a word that no template writes by itself.
 constexpr std::string_view rule = R"({"role":"system","content":"zqrule"})";
 constexpr std::string_view question = R"({"role":"user","content":"zqfirst"})";
@@ -53,7 +51,7 @@ struct Outcome {
   std::string text;
   std::string last_turn;
 
-  bool has(std::string_view word) const { return text.find(word) != npos; }
+  bool has(std::string_view word) const { return text.find(word) != std::string::npos; }
 };
 
 Outcome run(const ChatTemplate& chat_template, const Trial& trial) try {
@@ -86,8 +84,8 @@ std::string_view last_tag(std::string_view text) {
   text = trim(text);
   const std::size_t begin = text.ends_with('>')   ? text.rfind('<')
                             : text.ends_with(']') ? text.rfind('[')
-                                                  : npos;
-  return begin != npos ? text.substr(begin) : std::string_view();
+                                                  : std::string::npos;
+  return begin != std::string::npos ? text.substr(begin) : std::string_view();
 }
 
 // The text ends with `begin`, `inside` and `end`, and then its gap.
@@ -180,7 +178,7 @@ std::optional<CallDialect> find_dialect(const ChatTemplate& chat_template,
     return CallDialect::qwen_xml;
   }
   // Some templates only ask for this dialect, and expect earlier calls in the content.
-  const bool asks_for_hermes = prompt.find(R"(<tool_call>{"name":)") != npos;
+  const bool asks_for_hermes = prompt.find(R"(<tool_call>{"name":)") != std::string::npos;
   if (used.has(R"(<tool_call>{"name":"zqtool","arguments":{"zqkey":)") ||
       (!writes_calls && asks_for_hermes)) {
     return CallDialect::hermes_json;
@@ -229,13 +227,13 @@ void find_turns(const ChatTemplate& chat_template, ChatStyle& style) {
   constexpr std::string_view word = "zqsecond";
   const std::string turn = last_turn(true);
   const std::size_t at = turn.find(word);
-  if (at == npos || turn != last_turn(false)) {
+  if (at == std::string::npos || turn != last_turn(false)) {
     return;
   }
   style.user_turn = style.system_turn = Frame{turn.substr(0, at), turn.substr(at + word.size())};
   std::string before = style.user_turn->before;
   if (const std::size_t role = before.find("user");
-      role != npos && first.has(before.replace(role, 4, "system"))) {
+      role != std::string::npos && first.has(before.replace(role, 4, "system"))) {
     style.system_turn->before = before;
   }
 }

@@ -2,6 +2,7 @@
 function(headgate_kernels isa name lanes)
   set(folder ${PROJECT_SOURCE_DIR}/engines/common/cpu/kernels)
   add_library(headgate_${isa} STATIC ${folder}/table.cpp ${folder}/mixer_table.cpp)
+  set_target_properties(headgate_${isa} PROPERTIES UNITY_BUILD OFF)
   target_compile_definitions(headgate_${isa} PRIVATE HEADGATE_ISA=${isa} HEADGATE_LANES=${lanes}
                              HEADGATE_TABLE=${isa}_kernels HEADGATE_ZEN_TABLE=${isa}_zen_kernels
                              HEADGATE_ISA_NAME="${name}")

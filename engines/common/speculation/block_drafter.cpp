@@ -24,8 +24,8 @@ int shifts_width(const ModelSpec& spec) {
 }
 
 // In bytes.
-struct Activations {
-  Activations(const ModelSpec& spec, const Capacity& capacity)
+struct BlockActivations {
+  BlockActivations(const ModelSpec& spec, const Capacity& capacity)
       : context(sizeof(float) * spec.hidden * capacity.step_tokens),
         blocks(sizeof(float) * spec.hidden * block_rows(spec, capacity)),
         narrow(sizeof(float) * std::max({1, shifts_width(spec), spec.block.rank}) *
@@ -64,7 +64,7 @@ class BlockDrafter final : public Drafter {
         load(tensor.id.role, *weights.weights->matrix(tensor, index));
       }
     }
-    const Activations bytes(spec_, capacity);
+    const BlockActivations bytes(spec_, capacity);
     context_ = device_.allocate(bytes.context);
     for (Buffer* buffer : {&residual_, &inputs_, &outputs_}) {
       *buffer = device_.allocate(bytes.blocks);
@@ -266,7 +266,7 @@ class BlockSource final : public DrafterSource {
   Footprint measure(const Device& device, const Capacity& capacity) const override {
     Footprint footprint =
         DrafterBody::measure(device, weights_, capacity, block_rows(spec(), capacity));
-    footprint.scratch += Activations(spec(), capacity).total();
+    footprint.scratch += BlockActivations(spec(), capacity).total();
     for (const TensorSpec& tensor : block_tensors_of(spec())) {
       footprint.weights +=
           tensor.id.role == Role::features

@@ -11,8 +11,8 @@ namespace {
 constexpr int most_mtp_drafts = 7;
 
 // In bytes.
-struct Activations {
-  Activations(const ModelSpec& spec, const Capacity& capacity)
+struct MtpActivations {
+  MtpActivations(const ModelSpec& spec, const Capacity& capacity)
       : rows(sizeof(float) * spec.hidden * capacity.step_tokens),
         joined(2 * rows),
         residual(sizeof(float) * spec.hidden * capacity.sequences) {}
@@ -32,7 +32,7 @@ class MtpDrafter final : public Drafter {
         hidden_(weights.spec().hidden),
         epsilon_(weights.spec().norm_epsilon),
         body_(target, weights, capacity, capacity.sequences) {
-    const Activations bytes(weights.spec(), capacity);
+    const MtpActivations bytes(weights.spec(), capacity);
     rows_ = device_.allocate(bytes.rows);
     joined_ = device_.allocate(bytes.joined);
     residual_ = device_.allocate(bytes.residual);
@@ -144,7 +144,7 @@ class MtpSource final : public DrafterSource {
 
   Footprint measure(const Device& device, const Capacity& capacity) const override {
     Footprint footprint = DrafterBody::measure(device, weights_, capacity, capacity.sequences);
-    footprint.scratch += Activations(weights_.spec(), capacity).total();
+    footprint.scratch += MtpActivations(weights_.spec(), capacity).total();
     return footprint;
   }
 

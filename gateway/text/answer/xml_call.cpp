@@ -7,8 +7,6 @@
 namespace headgate::text {
 namespace {
 
-constexpr std::size_t npos = std::string::npos;
-
 // The tags after a call's last value, in their order.
 constexpr std::array closers{parameter_end, function_end, call_end};
 
@@ -65,7 +63,7 @@ class XmlCall final : public CallReader {
       on_one_line_ = byte != '\n';
       place_ = Place::value;
     }
-    if (tag_at_ == npos && is_blank(byte) && (place_ != Place::value || closed_ > 0)) {
+    if (tag_at_ == std::string::npos && is_blank(byte) && (place_ != Place::value || closed_ > 0)) {
       return Status::reading;
     }
     tag_at_ = std::min(tag_at_, held_.size() - 1);
@@ -76,13 +74,13 @@ class XmlCall final : public CallReader {
   }
 
   Status finish(bool cut) override {
-    if (!cut && tag_at_ == npos && closed_ > 1) {
+    if (!cut && tag_at_ == std::string::npos && closed_ > 1) {
       return end_call();
     }
     if (place_ == Place::value || place_ == Place::value_start) {
       value_.add(held_, arguments_);
       value_.flush(arguments_);
-    } else if (place_ == Place::parameter_tag || tag_at_ != npos) {
+    } else if (place_ == Place::parameter_tag || tag_at_ != std::string::npos) {
       arguments_ += held_;
     }
     return Status::broken;
@@ -113,7 +111,7 @@ class XmlCall final : public CallReader {
     const std::size_t closer = closer_started_by(tag());
     if (closer < closers.size() && tag() == closers[closer]) {
       closed_ = closer + 1;
-      tag_at_ = npos;
+      tag_at_ = std::string::npos;
     } else if (closer == closers.size() &&
                !(after_value_end() && parameter_begin.starts_with(tag()))) {
       release_value();
@@ -132,11 +130,12 @@ class XmlCall final : public CallReader {
   void release_value() {
     closed_ = 0;
     std::size_t kept = held_.rfind('<');
-    if (kept == npos || closer_started_by(std::string_view(held_).substr(kept)) == closers.size()) {
+    if (kept == std::string::npos ||
+        closer_started_by(std::string_view(held_).substr(kept)) == closers.size()) {
       kept = held_.size();
     }
     const std::size_t newline = kept > 0 && held_[kept - 1] == '\n' ? 1 : 0;
-    tag_at_ = kept < held_.size() ? newline : npos;
+    tag_at_ = kept < held_.size() ? newline : std::string::npos;
     value_.add(std::string_view(held_).substr(0, kept - newline), arguments_);
     held_.erase(0, kept - newline);
   }
@@ -169,7 +168,7 @@ class XmlCall final : public CallReader {
     if (!name_.empty()) {
       arguments_ += '{';
       held_.erase(0, tag_at_);  // the tag stays, to lead the arguments if the call breaks here
-      tag_at_ = npos;
+      tag_at_ = std::string::npos;
       place_ = Place::first_tag;
     }
     return Status::reading;
@@ -203,16 +202,16 @@ class XmlCall final : public CallReader {
     value_ = ValueWriter(tool != form_.tools.end() ? tool->second.parameters.types_of(key)
                                                    : ValueTypes());
     held_.clear();
-    tag_at_ = npos;
+    tag_at_ = std::string::npos;
     place_ = Place::value_start;
   }
 
   const CallForm& form_;
   Place place_ = Place::function_tag;
-  std::string held_;           // markup, or what may turn out to be
-  std::size_t tag_at_ = npos;  // where its unfinished tag starts
-  std::size_t closed_ = 0;     // after a value: so many of the closers are held, or were skipped
-  bool on_one_line_ = false;   // the value started on the line of its tag
+  std::string held_;                        // markup, or what may turn out to be
+  std::size_t tag_at_ = std::string::npos;  // where its unfinished tag starts
+  std::size_t closed_ = 0;    // after a value: so many of the closers are held, or were skipped
+  bool on_one_line_ = false;  // the value started on the line of its tag
   ValueWriter value_;
 };
 

@@ -16,7 +16,6 @@ namespace {
 
 using Kind = Lexeme::Kind;
 
-constexpr std::size_t npos = std::string_view::npos;
 constexpr std::size_t max_source_bytes = std::size_t{1} << 20;
 constexpr std::string_view digits = "0123456789_";
 constexpr std::string_view name_characters =
@@ -89,13 +88,14 @@ class Lexer {
 
   void text_before_tag() {
     std::size_t size = rest_.find('{');
-    while (size != npos && std::string_view("{%#").find(peek(size + 1)) == npos) {
+    while (size != std::string::npos &&
+           std::string_view("{%#").find(peek(size + 1)) == std::string::npos) {
       size = rest_.find('{', size + 1);
     }
     std::string_view text = rest_.substr(0, size);
-    if (size != npos && peek(size + 2) == '-') {
+    if (size != std::string::npos && peek(size + 2) == '-') {
       text = without_trailing_space(text);
-    } else if (size != npos && peek(size + 1) != '{' && peek(size + 2) != '+') {
+    } else if (size != std::string::npos && peek(size + 1) != '{' && peek(size + 2) != '+') {
       const std::size_t line_start = text.rfind('\n') + 1;
       const bool starts_line =
           line_start > 0 || rest_.data() == source_.data() || rest_.data()[-1] == '\n';
@@ -161,14 +161,14 @@ class Lexer {
   void word() {
     if (is_digit(0)) {
       number();
-    } else if (name_characters.find(rest_[0]) != npos) {
+    } else if (name_characters.find(rest_[0]) != std::string::npos) {
       emit(Kind::name, take(rest_.find_first_not_of(name_characters)));
     } else if (rest_[0] == '"' || rest_[0] == '\'') {
       string();
     } else if (constexpr std::array pairs{"//", "**", "==", "!=", "<=", ">="};
                std::ranges::find(pairs, rest_.substr(0, 2)) != pairs.end()) {
       emit(Kind::symbol, take(2));
-    } else if (std::string_view("+-*/%~[](){}<>=.:|,").find(rest_[0]) != npos) {
+    } else if (std::string_view("+-*/%~[](){}<>=.:|,").find(rest_[0]) != std::string::npos) {
       open_braces_ += rest_[0] == '{' ? 1 : (rest_[0] == '}' ? -1 : 0);
       emit(Kind::symbol, take(1));
     } else {
@@ -219,7 +219,7 @@ class Lexer {
     constexpr std::string_view letters = "\\'\"abfnrtv";
     constexpr std::string_view meanings = "\\'\"\a\b\f\n\r\t\v";
     const char letter = peek(0);
-    if (const std::size_t index = letters.find(letter); index != npos) {
+    if (const std::size_t index = letters.find(letter); index != std::string::npos) {
       take(1);
       text += meanings[index];
     } else if (letter == 'x' || letter == 'u' || letter == 'U') {

@@ -15,8 +15,6 @@
 namespace headgate::text::jinja {
 namespace {
 
-constexpr std::size_t npos = std::string_view::npos;
-
 // Empty if the value is no number. fmt, like Python, writes the shortest digits that read back,
 // with an exponent below 1e-4 and from 1e16 on.
 std::string number_text(const Value& value) {
@@ -28,7 +26,7 @@ std::string number_text(const Value& value) {
   }
   if (const auto* real = value.as<double>()) {
     const std::string text = std::isnan(*real) ? "nan" : fmt::format("{}", *real);
-    return text.find_first_of(".en") == npos ? text + ".0" : text;
+    return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
   }
   return {};
 }
@@ -87,7 +85,8 @@ void add_repr(Heap& heap, StringBuilder& out, const Value& value) {
   const Heap::Level level(heap);
   std::string_view separator;
   if (const auto* text = value.as<String>()) {
-    const bool prefer_double = text->view().find('\'') != npos && text->view().find('"') == npos;
+    const bool prefer_double =
+        text->view().find('\'') != std::string::npos && text->view().find('"') == std::string::npos;
     add_quoted(heap, out, *text, prefer_double ? '"' : '\'', python_escape);
   } else if (const List* list = as_sequence(value)) {
     const bool tuple = list->kind == List::Kind::tuple;
@@ -232,7 +231,8 @@ String percent_format(Heap& heap, const String& format, std::span<const Value> a
   StringBuilder out(heap);
   std::size_t used = 0;
   std::size_t copied = 0;
-  for (std::size_t at = 0; (at = format.view().find('%', copied)) != npos; copied = at + 2) {
+  for (std::size_t at = 0; (at = format.view().find('%', copied)) != std::string::npos;
+       copied = at + 2) {
     out.add(format.slice(copied, at));
     const std::string_view field = format.view().substr(at, 2);
     if (field == "%%") {
@@ -260,7 +260,7 @@ String brace_format(Heap& heap, const String& format, std::span<const Value> pos
   StringBuilder out(heap);
   std::size_t used = 0;
   std::size_t copied = 0;
-  for (std::size_t at = 0; (at = text.find_first_of("{}", copied)) != npos;) {
+  for (std::size_t at = 0; (at = text.find_first_of("{}", copied)) != std::string::npos;) {
     out.add(format.slice(copied, at));
     if (at + 1 < text.size() && text[at + 1] == text[at]) {
       out.add(format.slice(at, at + 1));
@@ -268,7 +268,7 @@ String brace_format(Heap& heap, const String& format, std::span<const Value> pos
       continue;
     }
     const std::size_t close = text.find_first_of("{}:!.[", at + 1);
-    if (text[at] == '}' || close == npos || text[close] != '}') {
+    if (text[at] == '}' || close == std::string::npos || text[close] != '}') {
       fail("only {{}}, {{0}} and {{name}} are supported in a format");
     }
     const String field = format.slice(at + 1, close);

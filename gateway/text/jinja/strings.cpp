@@ -12,8 +12,6 @@
 namespace headgate::text::jinja {
 namespace {
 
-constexpr std::size_t npos = std::string_view::npos;
-
 // The text as seen from one of its ends.
 struct Remainder {
   String text;
@@ -43,7 +41,7 @@ struct Remainder {
     return take(size);
   }
 
-  // How many bytes lie before the nearest `part`, or npos.
+  // How many bytes lie before the nearest `part`, or std::string::npos.
   std::size_t distance_to(Heap& heap, std::string_view part) const {
     if (side == Side::left) {
       return search(heap, text.view(), part);
@@ -54,7 +52,7 @@ struct Remainder {
         return distance;
       }
     }
-    return npos;
+    return std::string::npos;
   }
 };
 
@@ -65,7 +63,8 @@ bool is_line_break(char32_t character) {
 
 bool continues_word(char32_t character, Case to) {
   if (to == Case::title_filter) {
-    return !is_python_space(character) && std::u32string_view(U"-({[<").find(character) == npos;
+    return !is_python_space(character) &&
+           std::u32string_view(U"-({[<").find(character) == std::string::npos;
   }
   const auto category = utf8proc_category(static_cast<utf8proc_int32_t>(character));
   return to != Case::title ||
@@ -94,7 +93,7 @@ std::size_t offset_of(Heap& heap, const String& text, Integer index) {
 std::size_t search(Heap& heap, std::string_view text, std::string_view part, std::size_t from) {
   const void* found = memmem(text.data() + from, text.size() - from, part.data(), part.size());
   const std::size_t offset =
-      found != nullptr ? static_cast<const char*>(found) - text.data() : npos;
+      found != nullptr ? static_cast<const char*>(found) - text.data() : std::string::npos;
   heap.spend_on_bytes(std::min(offset, text.size()) - from + part.size());
   return offset;
 }
@@ -106,7 +105,7 @@ String strip(Heap& heap, const String& text, const Value* characters, Side side)
     }
     std::string bytes;
     utf8::append(bytes, character);
-    return search(heap, characters->string().view(), bytes) != npos;
+    return search(heap, characters->string().view(), bytes) != std::string::npos;
   };
   Remainder rest{text, side};
   for (const Side end : {Side::left, Side::right}) {
@@ -127,7 +126,7 @@ List split(Heap& heap, const String& text, const Value* separator, Integer limit
       fail("cannot split at an empty separator");
     }
     for (std::size_t size = 0;
-         pieces.size != limit && (size = rest.distance_to(heap, part)) != npos;) {
+         pieces.size != limit && (size = rest.distance_to(heap, part)) != std::string::npos;) {
       pieces.push(heap, rest.take(size));
       rest.take(part.size());
     }
@@ -169,7 +168,7 @@ String replace(Heap& heap, const String& text, const String& old, const String& 
   for (std::size_t from = 0, done = 0; std::cmp_not_equal(done, limit); ++done) {
     heap.spend(1);
     const std::size_t found = search(heap, text.view(), old.view(), from);
-    if (found == npos) {
+    if (found == std::string::npos) {
       break;
     }
     result.add(text.slice(copied, found)).add(replacement);

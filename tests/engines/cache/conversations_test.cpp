@@ -18,11 +18,6 @@ using protocol::block_tokens;
 using protocol::Generate;
 using Tokens = std::vector<Token>;
 
-Tokens operator+(Tokens first, const Tokens& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 int length_of(const Tokens& tokens) {
   return static_cast<int>(tokens.size());
 }

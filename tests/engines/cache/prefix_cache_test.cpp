@@ -52,7 +52,7 @@ struct Units {
 
 // Memory in which a page's entry, and a state, are a hash of the salt and the whole prefix that
 // they were computed from: any wrong reuse shows.
-class Rig {
+class CacheRig {
  public:
   struct Running {
     PrefixCache::Lease lease;
@@ -63,7 +63,7 @@ class Rig {
     std::span<const Token> prefix() const { return std::span(tokens).first(computed); }
   };
 
-  explicit Rig(Extent pages, Extent states = {})
+  explicit CacheRig(Extent pages, Extent states = {})
       : cache({pages, states, [this](std::span<const Transfer> batch) { run(batch); }}, 2),
         pages_(pages),
         states_(states) {}
@@ -181,27 +181,27 @@ Tokens departing(int common, int length) {
 
 TEST(PrefixCache, ResumesAtTheExactTokenWhereAPromptDeparts) {
   for (const int common : {0, 1, 31, 32, 33, 64, 75}) {
-    Rig rig({20});
+    CacheRig rig({20});
     EXPECT_EQ(rig.serve(counting(75)), 0);
     EXPECT_EQ(rig.serve(departing(common, 100)), common);
   }
 }
 
 TEST(PrefixCache, AlwaysComputesTheLastToken) {
-  Rig rig({20});
+  CacheRig rig({20});
   rig.serve(counting(64));
   EXPECT_EQ(rig.serve(counting(64)), 63);
 }
 
 TEST(PrefixCache, SaltsShareNothing) {
-  Rig rig({20});
+  CacheRig rig({20});
   rig.serve(counting(70), {}, 1);
   EXPECT_EQ(rig.serve(counting(71), {}, 2), 0);
   EXPECT_EQ(rig.serve(counting(71), {}, 1), 70);
 }
 
 TEST(PrefixCache, EvictsTheEndOfTheLeastRecentlyUsed) {
-  Rig rig({7});
+  CacheRig rig({7});
   rig.serve(counting(96, 100));
   rig.serve(counting(96, 200));
   rig.serve(counting(96, 100));
@@ -211,7 +211,7 @@ TEST(PrefixCache, EvictsTheEndOfTheLeastRecentlyUsed) {
 }
 
 TEST(PrefixCache, RunningSequencesShareFullPages) {
-  Rig rig({4});
+  CacheRig rig({4});
   auto first = rig.start(counting(70)).value();
   rig.compute(first, 70);
   auto second = rig.start(departing(64, 90)).value();
@@ -221,7 +221,7 @@ TEST(PrefixCache, RunningSequencesShareFullPages) {
 
 TEST(PrefixCache, RecurrentModelsResumeOnlyWhereStateWasSaved) {
   for (const auto& [common, cached] : {std::pair{39, 0}, {40, 40}, {99, 40}, {100, 100}}) {
-    Rig rig({20}, {5});
+    CacheRig rig({20}, {5});
     rig.serve(counting(100), {40});
     EXPECT_EQ(rig.serve(departing(common, 120)), cached) << common;
   }
@@ -229,7 +229,7 @@ TEST(PrefixCache, RecurrentModelsResumeOnlyWhereStateWasSaved) {
 
 TEST(PrefixCache, AStateIsCopiedForAResumeOnlyIfItsSlotIsTakenFirst) {
   for (const bool taken : {false, true}) {
-    Rig rig({20}, {taken ? 2 : 3});
+    CacheRig rig({20}, {taken ? 2 : 3});
     rig.serve(counting(100));
     auto resumed = rig.start(counting(150)).value();
     auto other = rig.start(counting(50, 1000)).value();
@@ -241,7 +241,7 @@ TEST(PrefixCache, AStateIsCopiedForAResumeOnlyIfItsSlotIsTakenFirst) {
 }
 
 TEST(PrefixCache, ALeaseThatNeverRanGivesBackTheStateThatItWasPromised) {
-  Rig rig({20}, {3});
+  CacheRig rig({20}, {3});
   rig.serve(counting(100));
   auto resumed = rig.start(counting(150)).value();
   rig.serve(counting(300, 1000));
@@ -254,7 +254,7 @@ TEST(CacheNews, StatesOfOneNameAreAnnouncedOnceAndLostWithTheLast) {
   using States = std::vector<protocol::SavedState>;
   const Tokens first = counting(70);
   const protocol::BlockHash block = protocol::hash_blocks(first, 0).at(0);
-  Rig rig({20}, {3});
+  CacheRig rig({20}, {3});
   rig.serve(first);
   EXPECT_EQ(rig.cache.take_change(),
             (protocol::CacheChange{.blocks_added = {block}, .states_added = {{block, 70}}}));
@@ -267,7 +267,7 @@ TEST(CacheNews, StatesOfOneNameAreAnnouncedOnceAndLostWithTheLast) {
 }
 
 TEST(PrefixCache, ALongPrefixOutlivesShortOnesUntilTheyHaveCostAsMuch) {
-  Rig rig({23});
+  CacheRig rig({23});
   rig.serve(counting(640));
   Token topic = 1000;
   for (int work = 64; work + 64 < 640; work += 64) {
@@ -281,7 +281,7 @@ TEST(PrefixCache, ALongPrefixOutlivesShortOnesUntilTheyHaveCostAsMuch) {
 }
 
 TEST(PrefixCache, PagesThatLeadToNoStateGoFirst) {
-  Rig rig({12}, {3});
+  CacheRig rig({12}, {3});
   rig.serve(counting(64, 1000));
   rig.serve(counting(96, 2000));
   rig.serve(counting(128, 3000));  // takes the first one's state
@@ -293,7 +293,7 @@ TEST(PrefixCache, PagesThatLeadToNoStateGoFirst) {
 }
 
 TEST(PrefixCache, TheStateAtABranchOutlivesThoseOfLaterTurns) {
-  Rig rig({100}, {5});
+  CacheRig rig({100}, {5});
   for (int turn = 1; turn <= 12; ++turn) {
     rig.serve(counting(1000 + 100 * turn), {1000, 990 + 100 * turn});
   }
@@ -301,7 +301,7 @@ TEST(PrefixCache, TheStateAtABranchOutlivesThoseOfLaterTurns) {
 }
 
 TEST(PrefixCache, AConversationLeavesOneTailBehindHoweverManyItsTurns) {
-  Rig rig({12});
+  CacheRig rig({12});
   rig.serve(counting(64, 1000));
   for (int length = 100; length <= 280; length += 10) {
     rig.serve(counting(length));
@@ -310,7 +310,7 @@ TEST(PrefixCache, AConversationLeavesOneTailBehindHoweverManyItsTurns) {
 }
 
 TEST(PrefixCache, ALeaseEvictsNoSoonerThanItComputes) {
-  Rig rig({10});
+  CacheRig rig({10});
   rig.serve(counting(288));
   auto running = rig.start(counting(320, 1000)).value();
   rig.compute(running, 64);
@@ -320,7 +320,7 @@ TEST(PrefixCache, ALeaseEvictsNoSoonerThanItComputes) {
 
 TEST(HostPool, KeepsWhatIsEvictedUnderItsSaltAlone) {
   for (const Extent states : {Extent{}, Extent{2, 4}}) {
-    Rig rig({10, 40}, states);
+    CacheRig rig({10, 40}, states);
     rig.serve(counting(300), {}, 1);
     rig.serve(counting(320, 1000), {}, 1);
     EXPECT_EQ(rig.serve(counting(310), {}, 2), 0);
@@ -332,7 +332,7 @@ TEST(HostPool, KeepsWhatIsEvictedUnderItsSaltAlone) {
 
 TEST(HostPool, IsCreditedWithWhatTheDeviceAloneWouldHaveMissed) {
   const auto host_tokens = [](Extent states, int intruder) {
-    Rig rig({12, 40}, states);
+    CacheRig rig({12, 40}, states);
     rig.serve(counting(300));
     rig.serve(counting(intruder, 1000));
     const auto running = rig.start(counting(310)).value();
@@ -350,7 +350,7 @@ TEST(HostPool, IsCreditedWithWhatTheDeviceAloneWouldHaveMissed) {
 }
 
 TEST(HostPool, WhenFullForgetsWhatIsWorthLeast) {
-  Rig rig({4, 8});
+  CacheRig rig({4, 8});
   for (const Token topic : {1000, 2000, 3000, 4000}) {
     rig.serve(counting(128, topic));
   }
@@ -359,7 +359,7 @@ TEST(HostPool, WhenFullForgetsWhatIsWorthLeast) {
 }
 
 TEST(HostPool, APrefixLeavesAndReturnsInOneCopy) {
-  Rig rig({12, 40});
+  CacheRig rig({12, 40});
   rig.serve(counting(352));
   rig.serve(counting(384, 1000));
   rig.serve(counting(353));
@@ -369,7 +369,7 @@ TEST(HostPool, APrefixLeavesAndReturnsInOneCopy) {
 }
 
 TEST(HostPool, AStepNeverWaitsForTheCopiesThatItStarts) {
-  Rig rig({64, 200});
+  CacheRig rig({64, 200});
   rig.serve(counting(2048));
   rig.cache.evict_ahead();
   rig.cache.flush();
@@ -384,7 +384,7 @@ TEST(HostPool, AStepNeverWaitsForTheCopiesThatItStarts) {
   EXPECT_EQ(rig.cached(counting(2048)), 2048);
 }
 
-void exercise(Rig& rig, std::mt19937& random, std::vector<Rig::Running>& running,
+void exercise(CacheRig& rig, std::mt19937& random, std::vector<CacheRig::Running>& running,
               std::vector<Tokens>& seen) {
   const auto below = [&](std::size_t bound) { return static_cast<int>(random() % bound); };
   if (running.size() < 3 && below(3) == 0) {
@@ -435,13 +435,13 @@ TEST(PrefixCache, NeverHandsOutWrongContentsNorLosesAUnit) {
     std::mt19937 random(seed);
     const Extent pages{5 + seed % 31, seed % 7 * (seed % 11)};
     const Extent states = seed % 2 == 0 ? Extent{} : Extent{3 + seed % 9, seed % 5 * 2};
-    Rig rig(pages, states);
-    std::vector<Rig::Running> running;
+    CacheRig rig(pages, states);
+    std::vector<CacheRig::Running> running;
     std::vector<Tokens> seen = {{}};
     for (int step = 0; step < 600 && !HasFailure(); ++step) {
       exercise(rig, random, running, seen);
     }
-    for (Rig::Running& one : running) {
+    for (CacheRig::Running& one : running) {
       rig.finish(one);
     }
     ASSERT_EQ(rig.cache.available_pages(), pages.device);

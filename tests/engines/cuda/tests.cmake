@@ -34,6 +34,7 @@ headgate_library(cuda_on_twin SOURCES ${device_sources}
                  USES headgate_cuda_twin headgate_weights Threads::Threads ${CMAKE_DL_LIBS})
 headgate_use_twin(headgate_cuda_on_twin)
 target_compile_options(headgate_cuda_on_twin PRIVATE -O1)
+set_target_properties(headgate_cuda_on_twin PROPERTIES UNITY_BUILD OFF)  # as nvcc compiles them
 
 add_executable(peer_check_twin ${PROJECT_SOURCE_DIR}/engines/common/cuda/peer_check/main.cpp)
 target_link_libraries(peer_check_twin PRIVATE headgate_cuda_on_twin)

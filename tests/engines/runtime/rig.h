@@ -9,6 +9,11 @@
 
 namespace headgate::engine {
 
+inline std::vector<Token> operator+(std::vector<Token> first, const std::vector<Token>& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 struct Answer {
   int cached_tokens = -1;
   std::vector<Token> tokens;

@@ -23,11 +23,6 @@ Tokens text(Token topic, int length) {
   return tokens;
 }
 
-Tokens operator+(Tokens first, const Tokens& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 struct Driver {
   struct Record {
     int cached = -1;

@@ -28,13 +28,13 @@ Generate babble(unsigned id, int length, int max_tokens, float temperature) {
   return request;
 }
 
-struct Case {
+struct Verified {
   ModelSpec (*spec)();
   bool overlap;
   bool on_cpu;
 };
 
-class Verification : public testing::TestWithParam<Case> {
+class Verification : public testing::TestWithParam<Verified> {
  protected:
   static Setting plain(Setting setting = {}) {
     if (GetParam().on_cpu) {
@@ -53,11 +53,11 @@ class Verification : public testing::TestWithParam<Case> {
 };
 
 INSTANTIATE_TEST_SUITE_P(Tiny, Verification,
-                         testing::Values(Case{tiny_dense, false, false},
-                                         Case{tiny_dense, true, true},
-                                         Case{tiny_hybrid, true, false},
-                                         Case{tiny_hybrid, false, true},
-                                         Case{tiny_experts, true, false}));
+                         testing::Values(Verified{tiny_dense, false, false},
+                                         Verified{tiny_dense, true, true},
+                                         Verified{tiny_hybrid, true, false},
+                                         Verified{tiny_hybrid, false, true},
+                                         Verified{tiny_experts, true, false}));
 
 // Drafts are rejected at page edges too, and the second turn reuses those pages and the saved
 // state.
