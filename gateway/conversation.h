@@ -11,7 +11,7 @@
 
 namespace headgate::gateway {
 
-// With all but its body. Marks differ from one caller to the next.
+// Marks differ from one caller to the next.
 policy::Turn turn_of(const policy::Caller& caller, const http::Headers& headers,
                      const api::Request& request);
 

@@ -60,12 +60,11 @@ Overflow::Overflow(Visit& visit, const api::Request& request)
 // The policy's one thread takes work in order, so it has seen this before any later turn asks.
 Task<> Overflow::announce() {
   Services& services = visit_.services;
-  policy::Turn turn = turn_;
-  turn.body = request_.source->raw((*request_.source)[0]);
-  const std::size_t backlog = services.unscreened_bytes += turn.body.size();
-  const std::function<void()> note = [&services, turn, body = request_.source] {
-    services.egress.note(turn, std::chrono::system_clock::now());
-    services.unscreened_bytes -= turn.body.size();
+  const std::size_t bytes = request_.source->raw((*request_.source)[0]).size();
+  const std::size_t backlog = services.unscreened_bytes += bytes;
+  const std::function<void()> note = [&services, turn = turn_, body = request_.source, bytes] {
+    services.egress.note(turn, *body, std::chrono::system_clock::now());
+    services.unscreened_bytes -= bytes;
   };
   services.policy_thread.post(note);
   if (backlog > most_unscreened_bytes) {
@@ -80,12 +79,13 @@ Task<bool> Overflow::run_on(const CloudEntry& cloud, RequestClass request_class,
   std::optional<api::UpstreamRequest> written;
   std::variant<policy::Permit, policy::Hold> verdict = policy::Hold::unscreened;
   const std::function<void()> ask_policy = [&] {
-    policy::Outbound outbound{.turn = turn_,
-                              .agent = request_class == RequestClass::agent,
-                              .max_tokens = request_.max_tokens,
-                              .choices = request_.choices(),
-                              .images = count_images(request_)};
-    outbound.turn.body = written.emplace(request_, cloud.backend.upstream()).content();
+    const policy::Outbound outbound{
+        .turn = turn_,
+        .body = written.emplace(request_, cloud.backend.upstream()).content(),
+        .agent = request_class == RequestClass::agent,
+        .max_tokens = request_.max_tokens,
+        .choices = request_.choices(),
+        .images = count_images(request_)};
     verdict = services.egress.decide(outbound, cloud.config, std::chrono::system_clock::now());
   };
   co_await services.policy_thread.run(ask_policy);

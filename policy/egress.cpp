@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 
+#include "gateway/api/document.h"
 #include "policy/ledger.h"
 #include "policy/screen.h"
 
@@ -96,9 +97,10 @@ const Caller* Egress::present_rights(const Caller& caller) const {
   return key != config_.keys.end() ? &*key : nullptr;
 }
 
-std::optional<Hold> Egress::privacy_hold(const Turn& turn, WallTime now) {
+template <typename Body>
+std::optional<Hold> Egress::privacy_hold(const Turn& turn, const Body& body, WallTime now) {
   std::optional<Hold> hold =
-      turn.never ? Hold::header : screen_->inspect(turn.body, cache_salt(turn.caller));
+      turn.never ? Hold::header : screen_->inspect(body, cache_salt(turn.caller));
   bool follows_kept = false;
   try {
     follows_kept = std::ranges::any_of(turn.follows, [&](Mark mark) {
@@ -122,10 +124,10 @@ std::optional<Hold> Egress::privacy_hold(const Turn& turn, WallTime now) {
   return hold;
 }
 
-void Egress::note(const Turn& turn, WallTime now) {
+void Egress::note(const Turn& turn, const api::Document& body, WallTime now) {
   const std::scoped_lock lock(mutex_);
   if (ledger_) {
-    privacy_hold(turn, now);
+    privacy_hold(turn, body, now);
   }
 }
 
@@ -143,7 +145,7 @@ std::variant<Permit, Hold> Egress::decide(const Outbound& request, const config:
   if (caller == nullptr || !caller->cloud) {
     return Hold::key;
   }
-  if (const auto hold = privacy_hold(request.turn, now)) {
+  if (const auto hold = privacy_hold(request.turn, request.body, now)) {
     return *hold;
   }
   try {
@@ -162,7 +164,7 @@ std::variant<Permit, Hold> Egress::reserve(const Outbound& request, const Caller
   add_limits(limits, caller.budget, caller.name, share);
 
   const std::int64_t input =
-      std::ssize(request.turn.body) + template_tokens + request.images * image_tokens;
+      std::ssize(request.body) + template_tokens + request.images * image_tokens;
   const auto most_at = [&](std::int64_t limit) {
     return cost({.prompt_tokens = input,
                  .output_tokens = limit * std::max(request.choices, 1),

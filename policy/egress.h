@@ -15,6 +15,10 @@
 #include "config/config.h"
 #include "policy/access.h"
 
+namespace headgate::api {
+class Document;
+}
+
 namespace headgate::policy {
 
 class Ledger;
@@ -29,14 +33,14 @@ using Mark = std::uint32_t;
 struct Turn {
   Caller caller;
   bool never = false;         // it has x-headgate-cloud
-  std::string_view body;      // JSON
   std::vector<Mark> marks;    // that its later turns will have
   std::vector<Mark> follows;  // that it shares with its earlier turns, if it has any
 };
 
-// One that would go to a cloud. Its body is what would be sent, but for the output limit.
+// One that would go to a cloud.
 struct Outbound {
   Turn turn;
+  std::string_view body;  // the JSON that would be sent, but for the output limit
   bool agent = false;
   std::optional<std::int64_t> max_tokens;  // the client's own limit
   std::int32_t choices = 1;
@@ -105,7 +109,7 @@ class Egress {
 
   // Hears of every turn, wherever it is served, so that the later turns of one that may not leave
   // stay too, even if they no longer show why.
-  void note(const Turn& turn, WallTime now);
+  void note(const Turn& turn, const api::Document& body, WallTime now);
 
   // Ask anew for each attempt and each cloud. The latest configuration decides, not the one under
   // which the request arrived.
@@ -117,7 +121,8 @@ class Egress {
 
  private:
   const Caller* present_rights(const Caller& caller) const;
-  std::optional<Hold> privacy_hold(const Turn& turn, WallTime now);
+  template <typename Body>
+  std::optional<Hold> privacy_hold(const Turn& turn, const Body& body, WallTime now);
   std::variant<Permit, Hold> reserve(const Outbound& request, const Caller& caller,
                                      const config::Cloud& cloud, WallTime now);
 

@@ -1,8 +1,5 @@
 #include "policy/screen.h"
 
-#include <boost/json/monotonic_resource.hpp>
-#include <boost/json/parse.hpp>
-#include <boost/json/serialize.hpp>
 #include <fmt/format.h>
 #include <utf8proc.h>
 #include <xxhash.h>
@@ -12,10 +9,10 @@
 #include <deque>
 #include <random>
 
+#include "gateway/api/json.h"
+
 namespace headgate::policy {
 namespace {
-
-namespace json = boost::json;
 
 // Each opens with a literal, which PCRE2 skips ahead to. docs/policy.md lists them.
 constexpr std::array credentials{
@@ -52,7 +49,6 @@ constexpr std::size_t remembered_texts = std::size_t{1} << 16;
 
 // A configured key shorter than this would be found in innocent text.
 constexpr std::size_t min_own_key = 8;
-constexpr std::size_t max_json_depth = 256;
 // Tool arguments are JSON inside a string, and may quote JSON in their turn.
 constexpr int max_escape_depth = 3;
 
@@ -100,12 +96,12 @@ std::uint64_t random_seed() {
 
 }  // namespace
 
-// The texts of one body that are not known to be clean. The body's value must outlive it.
+// The texts of one body that are not known to be clean. The body must outlive it.
 class Screen::Reading {
  public:
-  Reading(const Screen& screen, const json::value& body, std::uint64_t cache_salt)
+  Reading(const Screen& screen, const api::Document& body, std::uint64_t cache_salt)
       : screen_(screen), seed_(screen.seed_ ^ cache_salt) {
-    collect(body);
+    collect(api::Field(body));
   }
 
   std::span<const std::string_view> texts() const { return texts_; }
@@ -138,12 +134,11 @@ class Screen::Reading {
   }
 
   // A provider reads a message's parts as one text, so a secret may lie across two.
-  void add_joined(const json::array& parts) {
+  void add_joined(const api::Field& parts) {
     std::vector<std::string_view> texts;
-    for (const json::value& part : parts) {
-      const json::value* text = part.is_object() ? part.get_object().if_contains("text") : nullptr;
-      if (text != nullptr && text->is_string()) {
-        texts.emplace_back(text->get_string());
+    for (const api::Field part : parts.items()) {
+      if (const api::Field text = part.is_object() ? part["text"] : api::Field(); text.is_text()) {
+        texts.push_back(text.text());
       }
     }
     if (texts.size() > 1) {
@@ -151,21 +146,21 @@ class Screen::Reading {
     }
   }
 
-  void collect(const json::value& value) {
-    if (const auto* object = value.if_object()) {
-      for (const auto& member : *object) {
+  void collect(const api::Field& value) {
+    if (value.is_object()) {
+      for (const api::Field member : value.members()) {
         add(member.key());
-        collect(member.value());
+        collect(member);
       }
-    } else if (const auto* array = value.if_array()) {
-      for (const json::value& item : *array) {
+    } else if (value.is_array()) {
+      for (const api::Field item : value.items()) {
         collect(item);
       }
-      add_joined(*array);
-    } else if (const auto* text = value.if_string()) {
-      add(*text);
+      add_joined(value);
+    } else if (value.is_text()) {
+      add(value.text());
     } else if (value.is_number()) {
-      add(made_.emplace_back(json::serialize(value)));
+      add(value.raw());
     }
   }
 
@@ -204,15 +199,15 @@ Screen::Screen(const config::Config& config) : seed_(random_seed()), clean_(reme
 }
 
 std::optional<Hold> Screen::inspect(std::string_view body, std::uint64_t cache_salt) const {
-  json::error_code error;
-  json::parse_options options;
-  options.max_depth = max_json_depth;
-  json::monotonic_resource memory(body.size());
-  const json::value parsed = json::parse(body, error, &memory, options);
-  if (error) {
+  try {
+    return inspect(api::Document(std::string(body)), cache_salt);
+  } catch (const api::Error&) {
     return Hold::unscreened;
   }
-  const Reading reading(*this, parsed, cache_salt);
+}
+
+std::optional<Hold> Screen::inspect(const api::Document& body, std::uint64_t cache_salt) const {
+  const Reading reading(*this, body, cache_salt);
   const std::optional<Hold> hold = search(reading.texts());
   if (!hold) {
     reading.remember_as_clean();

@@ -27,7 +27,8 @@ class Screen {
  public:
   explicit Screen(const config::Config& config);
 
-  // `credential`, `pattern` or `unscreened`; none if the JSON `body` may leave.
+  // `credential`, `pattern` or `unscreened`; none if `body`, which is JSON, may leave.
+  std::optional<Hold> inspect(const api::Document& body, std::uint64_t cache_salt = 0) const;
   std::optional<Hold> inspect(std::string_view body, std::uint64_t cache_salt = 0) const;
 
  private:

@@ -11,6 +11,7 @@
 #include <sstream>
 #include <thread>
 
+#include "gateway/api/document.h"
 #include "tests/folder.h"
 
 namespace headgate::policy {
@@ -39,8 +40,8 @@ struct Spending : testing::Test {
 
   Folder scratch;
   config::Config settings;
-  Outbound request{.turn = {.caller = {.name = "laptop'); --", .cloud = true},
-                            .body = R"({"prompt":"a private word"})"}};
+  Outbound request{.turn = {.caller = {.name = "laptop'); --", .cloud = true}},
+                   .body = R"({"prompt":"a private word"})"};
   const WallTime noon = std::chrono::sys_days(std::chrono::year(2030) / 6 / 1) + 12h;
 };
 
@@ -215,7 +216,7 @@ TEST_F(Spending, AHugeLimitShrinksToWhatIsLeft) {
 }
 
 TEST_F(Spending, LaterTurnsOfAKeptConversationStayAcrossARestartAndUnderANewMark) {
-  Egress(settings).note({.never = true, .marks = {1, 2}}, noon);
+  Egress(settings).note({.never = true, .marks = {1, 2}}, api::Document("{}"), noon);
   Egress egress(settings);
   request.turn.follows = {2};
   request.turn.marks = {3};
@@ -226,10 +227,21 @@ TEST_F(Spending, LaterTurnsOfAKeptConversationStayAcrossARestartAndUnderANewMark
   EXPECT_EQ(answer(egress, noon + 160 * 24h), "permit");
 }
 
+TEST_F(Spending, WhatATurnHeldAtHomeKeepsItsLaterTurnsThere) {
+  settings.policy.keep_local = {"confidential"};
+  Egress egress(settings);
+  egress.note({.marks = {1}}, api::Document(R"({"prompt":"confidential"})"), noon);
+  egress.note({.marks = {2}}, api::Document(R"({"prompt":"public"})"), noon);
+  request.turn.follows = {1};
+  EXPECT_EQ(answer(egress, noon), "conversation");
+  request.turn.follows = {2};
+  EXPECT_EQ(answer(egress, noon), "permit");
+}
+
 TEST_F(Spending, AMarkThatCouldNotBeSavedStillHolds) {
   Egress egress(settings);
   std::filesystem::remove(file());
-  egress.note({.never = true, .marks = {1}}, noon);
+  egress.note({.never = true, .marks = {1}}, api::Document("{}"), noon);
   egress.configure(settings);
   request.turn.follows = {1};
   EXPECT_EQ(answer(egress, noon), "conversation");

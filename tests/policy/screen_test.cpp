@@ -107,6 +107,13 @@ TEST_F(Screening, ReadsAMessagesPartsAsOneText) {
             Hold::pattern);
 }
 
+TEST(ScreenedNumbers, HaveTheDigitsThatWouldBeSent) {
+  const Screen screen({.policy = {.keep_local = {R"(^52\.5200$)", "12345678901234567890123"}}});
+  EXPECT_EQ(screen.inspect(R"({"latitude":52.5200})"), Hold::pattern);
+  EXPECT_EQ(screen.inspect(R"({"account":12345678901234567890123})"), Hold::pattern);
+  EXPECT_EQ(screen.inspect(R"({"latitude":52.52,"account":null})"), std::nullopt);
+}
+
 TEST_F(Screening, HoldsWhatItCannotRead) {
   EXPECT_EQ(screen.inspect("{"), Hold::unscreened);
   EXPECT_EQ(screen.inspect(body_with(std::string(100'000, 'z'))), Hold::unscreened);
