@@ -159,9 +159,8 @@ Task<> Placement::compute(const std::function<void()>& work) {
 }
 
 void Placement::describe_tokens() {
-  const std::vector<Token> longest = transcript_->longest();
-  routing_.prompt_tokens = static_cast<std::int32_t>(longest.size());
-  routing_.blocks = protocol::hash_blocks(longest, cache_salt_);
+  routing_.prompt_tokens = static_cast<std::int32_t>(transcript_->longest_length());
+  routing_.blocks = transcript_->longest_blocks(cache_salt_);
   if (request_.max_tokens) {
     const std::int64_t written = transcript_->usage().output_tokens / routing_.choices;
     routing_.max_tokens = std::max<std::int64_t>(*request_.max_tokens - written, 1);

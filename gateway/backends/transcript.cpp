@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <random>
 
+#include "engines/protocol/blocks.h"
+
 namespace headgate::backends {
 namespace {
 
@@ -60,8 +62,21 @@ Transcript::Transcript(const api::Request& request, Prepared prepared)
 
 bool Transcript::can_continue_on(const Engine& engine) const {
   const std::shared_ptr<const text::Codec> codec = engine.codec();
-  return codec && length_of(longest_choice()) < engine.hello()->context &&
+  return codec && longest_length() < engine.hello()->context &&
          same_tokens(*prepared_.codec, *codec);
+}
+
+// The prompt's whole blocks are hashed where they lie.
+std::vector<protocol::BlockHash> Transcript::longest_blocks(std::uint64_t cache_salt) const {
+  const Choice& choice = longest_choice();
+  const std::vector<Token>& prompt = prepared_.prompts[choice.prompt].tokens;
+  std::vector<protocol::BlockHash> blocks = protocol::hash_blocks(prompt, cache_salt);
+  std::vector<Token> rest(prompt.begin() + std::ssize(blocks) * protocol::block_tokens,
+                          prompt.end());
+  rest.insert(rest.end(), choice.output.begin(), choice.output.end());
+  const auto more = protocol::hash_blocks(rest, blocks.empty() ? cache_salt : blocks.back());
+  blocks.insert(blocks.end(), more.begin(), more.end());
+  return blocks;
 }
 
 const Transcript::Choice& Transcript::longest_choice() const {

@@ -26,8 +26,9 @@ class Transcript {
 
   bool has_output() const { return usage().output_tokens > 0; }
 
-  // The prompt and output of the longest choice that is not finished, or of any if all are.
-  std::vector<Token> longest() const { return tokens_of(longest_choice()); }
+  // Of the prompt and output of the longest choice that is not finished, or of any if all are.
+  std::int64_t longest_length() const { return length_of(longest_choice()); }
+  std::vector<protocol::BlockHash> longest_blocks(std::uint64_t cache_salt) const;
 
   // Of the request as the client sent it, whichever engines have served it.
   const api::Usage& usage() const { return usage_; }

@@ -1,5 +1,6 @@
 // A request that loses its engine goes on with another.
 
+#include "engines/protocol/blocks.h"
 #include "gateway/text/answer/form.h"
 #include "tests/gateway/backends/engine_rig.h"
 
@@ -75,6 +76,19 @@ TEST_F(Continued, SeedsThatTheGatewayDrewStayTheSame) {
     Asked asked(subject->engine, recital("??", 1), {});
     run_across_engines(asked);
     EXPECT_THAT(asked.answer.choices.at(0).content, testing::AnyOf("00", "11"));
+  }
+}
+
+TEST_F(Continued, ItsBlocksAreThoseOfThePromptAndTheOutputTogether) {
+  for (const std::size_t prompt : {1, 64, 100}) {
+    for (const std::size_t output : {0, 28, 130}) {
+      std::vector<Token> whole(prompt, 'a');
+      Asked asked(subject->engine, whole, {});
+      asked.transcript->push(0, {.tokens = std::vector<Token>(output, 'b')});
+      whole.resize(prompt + output, 'b');
+      EXPECT_EQ(asked.transcript->longest_length(), std::ssize(whole));
+      EXPECT_EQ(asked.transcript->longest_blocks(7), protocol::hash_blocks(whole, 7));
+    }
   }
 }
 
