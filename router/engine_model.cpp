@@ -256,10 +256,11 @@ void EngineModel::advance(Time now) {
       overtaking_.expose(elapsed);
     }
     Run& run = *prompts_.front()->run;
-    const Seconds own = elapsed / sharing();
+    const double sharers = busy_sharers();
+    const Seconds own = elapsed / slowdown(sharers);
     run.effort.elapsed += elapsed;
     run.effort.own += own;
-    run.effort.with_sharers += own * busy_sharers();
+    run.effort.with_sharers += own * sharers;
     run.effort.beside_streams += batch().streams > 0 ? own : Seconds::zero();
   }
 }
@@ -400,8 +401,9 @@ void EngineModel::time_decode(Job& job, double tokens, Time now) {
     }
     // Tokens that were held up on their way come all at once.
     if (now > window.since) {
-      rates_.learn_per_token(batch(), !prompts_.empty(),
-                             Seconds(now - window.since) / window.tokens / sharing());
+      rates_.learn_per_token(
+          batch(), !prompts_.empty(),
+          Seconds(now - window.since) / window.tokens / slowdown(busy_sharers()));
     }
   }
   window = {now, epoch_};

@@ -97,7 +97,7 @@ class EngineModel {
   bool fits_memory(const Job& job, const Need& need, const Booked& booked) const;
   bool is_in_last_step(const Job& job) const;
   double busy_sharers() const;
-  double sharing() const { return 1 + rates_.drag() * busy_sharers(); }
+  double slowdown(double sharers) const { return 1 + rates_.drag() * sharers; }
   void before_change(Time now);
   void count(const Job& job, int sign);
   void end_prefill(Job& job, Time now);
