@@ -17,6 +17,8 @@ constexpr double long_step = 40;  // in decode steps
 constexpr double much_longer = 4;
 // A time that is charged to one of several prompts says less.
 constexpr double overlapped_weight = 0.3;
+// Two start-up measurements of one engine may differ by this factor.
+constexpr double start_up_noise = 1.5;
 
 std::size_t common_blocks(std::span<const BlockHash> one, std::span<const BlockHash> other) {
   const auto indices = std::views::iota(std::size_t{0}, std::min(one.size(), other.size()));
@@ -64,6 +66,14 @@ void EngineModel::link_sharers(std::span<EngineModel> engines) {
   }
 }
 
+// A child loads again with the same settings and devices, but its checkpoint may have been
+// replaced.
+bool EngineModel::wakes_unchanged(const protocol::Hello& hello) const {
+  return config_.is_child() && dormant_ && rates_.has_learnt() &&
+         hello.decode_rate < start_up_noise * first_decode_rate_ &&
+         first_decode_rate_ < start_up_noise * hello.decode_rate;
+}
+
 void EngineModel::up(const protocol::Hello& hello) {
   if (health_ == Health::retired) {
     return;
@@ -73,7 +83,10 @@ void EngineModel::up(const protocol::Hello& hello) {
   slots_ = hello.max_concurrency > 0 ? hello.max_concurrency : unknown_slots;
   memory_ = is_server() ? 0 : std::max(hello.cache_tokens, 0);
   if (health_ != Health::up) {
-    rates_ = Rates(kind_of(config_, hello), hello.prefill_rate, hello.decode_rate);
+    if (!wakes_unchanged(hello)) {
+      rates_ = Rates(kind_of(config_, hello), hello.prefill_rate, hello.decode_rate);
+      first_decode_rate_ = hello.decode_rate;
+    }
     reuse_ = Reuse(hello, is_server());
     most_prompts_ = health_ == Health::down && !config_.is_child() ? 1 : SIZE_MAX;
   }

@@ -93,6 +93,7 @@ class EngineModel {
   void end(Job& job, bool finished, Time now);
 
  private:
+  bool wakes_unchanged(const protocol::Hello& hello) const;
   Turn turn_of(const Job& job, Seconds prefill, Time now) const;
   bool fits_memory(const Job& job, const Need& need, const Booked& booked) const;
   bool is_in_last_step(const Job& job) const;
@@ -118,6 +119,7 @@ class EngineModel {
   bool reports_cached_ = false;
 
   Rates rates_;
+  double first_decode_rate_ = 0;  // the measurement that `rates_` began with
   Reuse reuse_;
   Conversations conversations_;
   Overtaking overtaking_;

@@ -48,6 +48,25 @@ TEST_F(Routing, LearnsThatAnEngineIsSlowerThanItClaimed) {
   EXPECT_EQ(send(request(10, 0, true)), "chat cloud busy");  // 75 more tokens take 3.75 s, not 0.75
 }
 
+TEST(Rates, SurviveASleepButNotAFailureOrAnotherSpeed) {
+  const auto prefill_after = [](bool slept, const protocol::Hello& again) {
+    Fleet fleet;
+    fleet.up();
+    for (Token topic = 1; topic <= 4; ++topic) {
+      fleet.send(fleet.pinned(quick, 1000, topic));
+      fleet.complete(4s, 200, 50ms);
+    }
+    fleet.router.set_dormant(quick, slept);
+    fleet.router.engine_down(quick);
+    fleet.router.engine_up(quick, again);
+    fleet.router.set_dormant(quick, false);
+    return fleet.ask(fleet.pinned(quick, 500)).prefill.count();
+  };
+  EXPECT_NEAR(prefill_after(true, hello(1, 1100, 110)), 2, 0.2);
+  EXPECT_NEAR(prefill_after(false, hello(1)), 0.5, 0.05);
+  EXPECT_NEAR(prefill_after(true, hello(1, 2000, 200)), 0.25, 0.025);
+}
+
 TEST_F(Routing, AChatThatPassesALongPrefillDoesNotBendItsRate) {
   up();
   send(pinned(big, 4000));
