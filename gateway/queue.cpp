@@ -33,8 +33,8 @@ void Queue::Ticket::finish() {
   queue_.router_.finish(id_, Clock::now());
 }
 
-Queue::Queue(const Executor& executor, const config::Config& config)
-    : executor_(executor), router_(config.engines, config.policy), deadline_changed_(executor) {
+Queue::Queue(const Executor& executor, const config::Policy& policy)
+    : executor_(executor), router_({}, policy), deadline_changed_(executor) {
   stop_ = spawn_cancellable(executor, keep_time());
 }
 

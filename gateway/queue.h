@@ -46,7 +46,7 @@ class Queue {
     Wakeup decided_;
   };
 
-  Queue(const Executor& executor, const config::Config& config);
+  Queue(const Executor& executor, const config::Policy& policy);
 
   void stop() { stop_(); }
 

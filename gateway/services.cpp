@@ -14,7 +14,7 @@ Services::Services(boost::asio::io_context& io, const config::Config& config,
       access(config.keys),
       egress(config),
       journal(executor, metrics),
-      queue(executor, {.policy = config.policy}),
+      queue(executor, config.policy),
       fleet(io, executable, queue, metrics) {
   fleet.configure(config.engines, fleet.prepare(config));
 }

@@ -2,14 +2,6 @@
 
 namespace headgate::backends {
 
-std::size_t text_bytes(const api::Event& event) {
-  if (const auto* text = std::get_if<api::Text>(&event.content)) {
-    return text->text.size();
-  }
-  const auto* piece = std::get_if<api::CallPiece>(&event.content);
-  return piece != nullptr ? piece->name.size() + piece->arguments.size() : 0;
-}
-
 void Feed::emit(api::Event event) {
   if (events_.empty()) {
     events_.reserve(4);

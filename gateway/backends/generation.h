@@ -13,9 +13,6 @@
 
 namespace headgate::backends {
 
-// Of its text, or of its part of a call.
-std::size_t text_bytes(const api::Event& event);
-
 // The back end's side. The gateway takes its events at once, however slowly the client reads.
 class Feed {
  public:

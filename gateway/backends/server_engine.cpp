@@ -4,10 +4,16 @@
 
 #include <algorithm>
 
+#include "gateway/backends/link.h"
 #include "gateway/backends/rehearsal.h"
 
 namespace headgate::backends {
 namespace {
+
+constexpr std::chrono::seconds survey_interval{2};
+constexpr std::chrono::seconds survey_patience{10};  // for each answer
+// So many in a row take a server down although it passes its checks.
+constexpr int most_failed_requests = 3;
 
 // uvicorn and llama.cpp close an unused connection after five.
 constexpr std::chrono::seconds longest_server_idle{4};
@@ -107,14 +113,12 @@ class ServerEngine::Run final : public Transfer {
   std::string rehearsal_;
 };
 
-ServerEngine::ServerEngine(const Executor& executor, config::Engine config, Observer observer,
-                           HealthRules rules)
+ServerEngine::ServerEngine(const Executor& executor, config::Engine config, Observer observer)
     : executor_(executor),
       config_(std::move(config)),
       observer_(std::move(observer)),
-      rules_(rules),
       destination_("engine " + config_.name, config_.endpoint, longest_server_idle),
-      surveyor_(config_, destination_, {rules.patience, rules.patience, longest_server_idle}),
+      surveyor_(config_, destination_, {survey_patience, survey_patience, longest_server_idle}),
       wakeup_(executor) {
   stop_ = spawn_cancellable(executor, supervise());
 }
@@ -175,7 +179,7 @@ Generation ServerEngine::generate(const Job& job) {
 }
 
 Task<> ServerEngine::supervise() {
-  const BackOff& back_off = rules_.back_off;
+  constexpr BackOff back_off{.longest = std::chrono::seconds(15)};
   for (auto pause = back_off.first;; pause = std::min(2 * pause, back_off.longest)) {
     try {
       co_await watch();
@@ -197,7 +201,7 @@ Task<> ServerEngine::supervise() {
 
 // Throws when the server cannot serve.
 Task<> ServerEngine::watch() {
-  for (failures_ = 0; failures_ < rules_.failures;) {
+  for (failures_ = 0; failures_ < most_failed_requests;) {
     survey_began_ = Clock::now();
     try {
       std::optional<Survey> known = state_ == State::up ? survey_ : std::nullopt;
@@ -208,8 +212,8 @@ Task<> ServerEngine::watch() {
         throw;
       }
     }
-    if (failures_ < rules_.failures) {
-      co_await wakeup_.wait(Clock::now() + rules_.interval);
+    if (failures_ < most_failed_requests) {
+      co_await wakeup_.wait(Clock::now() + survey_interval);
     }
   }
   survey_began_ = {};  // it answers, so the requests that it has may yet end well

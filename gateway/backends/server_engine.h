@@ -2,29 +2,19 @@
 // speaks OpenAI's API. A survey every few seconds finds what it offers and is its health check.
 #pragma once
 
-#include <chrono>
 #include <unordered_set>
 
 #include "config/config.h"
 #include "gateway/backends/engine.h"
-#include "gateway/backends/link.h"
 #include "gateway/backends/survey.h"
 #include "gateway/backends/transfer.h"
 
 namespace headgate::backends {
 
-struct HealthRules {
-  std::chrono::milliseconds interval{2000};
-  std::chrono::milliseconds patience{10'000};  // for each answer of a survey
-  BackOff back_off{.longest = std::chrono::seconds(15)};
-  int failures = 3;  // of requests in a row, that take it down although it passes its checks
-};
-
 class ServerEngine final : public Engine {
  public:
   // `observer.changed` is also called when what a server offers changes while it is up.
-  ServerEngine(const Executor& executor, config::Engine config, Observer observer,
-               HealthRules rules = {});
+  ServerEngine(const Executor& executor, config::Engine config, Observer observer);
   ServerEngine(const ServerEngine&) = delete;
   ServerEngine& operator=(const ServerEngine&) = delete;
 
@@ -59,7 +49,6 @@ class ServerEngine final : public Engine {
   Executor executor_;
   config::Engine config_;
   Observer observer_;
-  HealthRules rules_;
   Destination destination_;
   Surveyor surveyor_;
   State state_ = State::loading;

@@ -17,6 +17,15 @@ constexpr std::size_t max_whole_bytes = std::size_t{64} << 20;
 constexpr std::int64_t most_bytes_per_token = 128;
 constexpr std::int64_t most_tokens = std::int64_t{1} << 21;  // of an answer without a limit
 
+// Of its text, or of its part of a call.
+std::size_t text_bytes(const api::Event& event) {
+  if (const auto* text = std::get_if<api::Text>(&event.content)) {
+    return text->text.size();
+  }
+  const auto* piece = std::get_if<api::CallPiece>(&event.content);
+  return piece != nullptr ? piece->name.size() + piece->arguments.size() : 0;
+}
+
 // A server that asks for the same request again finds no fault in it.
 bool blames_the_request(const http::ResponseHead& response) {
   const int status = response.status;
