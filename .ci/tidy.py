@@ -2,42 +2,69 @@
 
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
-def tidy(database: Path, source: str) -> bool:
-    command = ["clang-tidy-22", "--quiet", "-p", str(database), source]
+def sources_of(entry: dict[str, str], build: Path) -> list[Path]:
+    """A file that the build wrote, for a batch or for the host twin, only includes sources."""
+    file = Path(entry["file"])
+    if build not in file.parents:
+        return [file]
+    return [Path(path) for path in re.findall(r'^#include "(.*)"', file.read_text(), re.M)]
+
+
+def tidy(command: list[str], sources: list[Path], joined: Path) -> bool:
+    """Joins the sources as text, because some checks pass over whatever is included."""
+    # The #undef makes clang-tidy forget what the previous source included.
+    lines = [
+        (f"{source}:{number}", line)
+        for source in sources
+        for number, line in enumerate(["#undef HEADGATE_NOTHING", *source.read_text().split("\n")])
+    ]
+    joined.write_text("\n".join(line for _, line in lines))
+    flags = [*command[1 : command.index("-o")], "-Wno-unknown-warning-option"]
     result = subprocess.run(
-        [*command, "--extra-arg=-Wno-unknown-warning-option"], capture_output=True, text=True
+        ["clang-tidy-22", "--quiet", joined, "--", *flags], capture_output=True, text=True
     )
     if result.returncode != 0:
-        print(result.stdout + result.stderr, flush=True)
+        place = re.compile(re.escape(str(joined)) + r":(\d+)")
+        output = result.stdout + result.stderr
+        print(place.sub(lambda match: lines[int(match[1]) - 1][0], output), flush=True)
     return result.returncode == 0
 
 
 def main(build: Path) -> int:
     # Clang cannot read nvcc's flags. The host twin's build gives the same kernels as plain C++.
     entries = json.loads((build / "compile_commands.json").read_text())
-    entries = [entry for entry in entries if "nvcc" not in entry["command"].split()[0]]
-    database = build / "tidy"
-    database.mkdir(exist_ok=True)
-    (database / "compile_commands.json").write_text(json.dumps(entries))
+    batches = [
+        (shlex.split(entry["command"]), sources_of(entry, build))
+        for entry in entries
+        if "nvcc" not in entry["command"].split()[0]
+    ]
+    batches.sort(key=lambda batch: -sum(source.stat().st_size for source in batch[1]))
 
-    sources = sorted({entry["file"] for entry in entries})
-    wrappers = "".join(Path(path).read_text() for path in sources if build in Path(path).parents)
+    compiled = {source for _, sources in batches for source in sources}
     tracked = subprocess.check_output(["git", "ls-files", "*.cpp", "*.cu"], text=True).split()
-    missed = [path for path in tracked if path not in "".join(sources) + wrappers]
+    missed = [path for path in tracked if Path(path).resolve() not in compiled]
     for path in missed:
         # Without nvcc, the few files that need CUDA's own headers are in no build.
         print(f"clang-tidy cannot check {path}: this build does not compile it")
+
+    (build / "tidy").mkdir(exist_ok=True)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = sum(pool.map(lambda source: tidy(database, source), sources))
-    print(f"clang-tidy: {passed} of {len(sources) + len(missed)} files are clean")
-    return 0 if passed == len(sources) and not missed else 1
+        runs = [
+            pool.submit(tidy, command, sources, build / "tidy" / f"{index}.cpp")
+            for index, (command, sources) in enumerate(batches)
+        ]
+    passed = sum(run.result() for run in runs)
+    print(f"clang-tidy: {passed} of {len(runs)} batches are clean, with {len(compiled)} files")
+    return 0 if passed == len(runs) and not missed else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    sys.exit(main(Path(sys.argv[1]).resolve()))
