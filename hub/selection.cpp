@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <strings.h>
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -15,13 +16,13 @@ namespace {
 
 using Files = std::set<std::string>;
 
-constexpr std::array settings_files{"generation_config.json",
-                                    "tokenizer_config.json",
-                                    "special_tokens_map.json",
-                                    "chat_template.jinja",
-                                    "chat_template.json",
-                                    "tokenizer.json",
-                                    "config.json"};
+// All that engines/common/checkpoint looks for beside the weights. It refuses a drafter that has a
+// mask_embedding.pt, and so must find that too.
+constexpr std::array settings_files{"generation_config.json",  "tokenizer_config.json",
+                                    "special_tokens_map.json", "chat_template.jinja",
+                                    "chat_template.json",      "hf_quant_config.json",
+                                    "quantize_config.json",    "mask_embedding.pt",
+                                    "tokenizer.json",          "config.json"};
 const std::string single_file = "model.safetensors";
 const std::string index_file = "model.safetensors.index.json";
 constexpr std::string_view gguf = ".gguf";
@@ -101,7 +102,8 @@ bool is_drafter(const std::filesystem::path& config) {
   return read_file(config).find(R"("dflash_config")") != std::string::npos;
 }
 
-Files read_shards(const ModelName& name, const std::filesystem::path& index) {
+// None if the index is not valid.
+Files read_shards(const std::filesystem::path& index) {
   Files shards;
   try {
     const auto parsed = boost::json::parse(read_file(index));
@@ -111,10 +113,29 @@ Files read_shards(const ModelName& name, const std::filesystem::path& index) {
   } catch (const std::exception&) {
     shards.clear();
   }
+  return shards;
+}
+
+std::vector<std::string> select_weights(const ModelName& name, const Files& files,
+                                        const Fetch& fetch) {
+  Files shards = files.contains(index_file) ? read_shards(fetch(index_file)) : Files();
+  std::vector<std::string> selected{index_file};
+  if (files.contains(single_file)) {
+    // An index that names it may add a file, as for an MTP head. Any other index is left over.
+    if (shards.erase(single_file) == 0) {
+      return {single_file};
+    }
+    std::ranges::set_intersection(shards, files, std::back_inserter(selected));
+    selected.push_back(single_file);
+    return selected;
+  }
   if (shards.empty()) {
     throw Error(fmt::format("{} of {} has no valid weight_map", index_file, name.repository));
   }
-  return shards;
+  for (const std::string& shard : shards) {
+    require(name, files, selected.emplace_back(shard));
+  }
+  return selected;
 }
 
 }  // namespace
@@ -136,14 +157,7 @@ std::vector<std::string> select_files(const ModelName& name, const Files& files,
   std::vector<std::string> selected;
   std::ranges::copy_if(settings_files, std::back_inserter(selected),
                        [&](const char* file) { return files.contains(file); });
-  if (files.contains(single_file)) {
-    selected.push_back(single_file);
-    return selected;
-  }
-  selected.push_back(index_file);
-  for (const std::string& shard : read_shards(name, fetch(index_file))) {
-    require(name, files, selected.emplace_back(shard));
-  }
+  std::ranges::move(select_weights(name, files, fetch), std::back_inserter(selected));
   return selected;
 }
 

@@ -91,6 +91,30 @@ def test_takes_only_what_the_model_needs_and_huggingface_hub_reuses_it(pull, hub
     assert not hub.downloads(FIRST)
 
 
+@pytest.mark.parametrize(
+    "name", ["hf_quant_config.json", "quantize_config.json", "mask_embedding.pt"]
+)
+def test_takes_a_file_that_changes_what_the_weights_mean(pull, hub, name):
+    hub.files[name] = b"settings"
+    assert contents(pull()) == MODEL | {name: b"settings"}
+
+
+@pytest.mark.parametrize(
+    ("listed", "taken"),
+    [
+        ({"a": "model.safetensors", "mtp.a": SECOND}, {INDEX, SECOND}),
+        ({"a": "model.safetensors", "mtp.a": "gone.safetensors"}, {INDEX}),
+        ({"a": FIRST, "b": "gone.safetensors"}, set()),
+        (None, set()),
+    ],
+)
+def test_an_index_beside_a_single_file_counts_if_it_names_that(pull, hub, listed, taken):
+    hub.files |= {"model.safetensors": noise(3), INDEX: json.dumps({"weight_map": listed}).encode()}
+    folder = pull()
+    assert {name for name in contents(folder) if "model" in name} == {"model.safetensors", *taken}
+    assert pull(HF_HUB_OFFLINE="1") == folder
+
+
 def test_only_a_drafter_may_lack_a_tokenizer(pull, hub):
     del hub.files["tokenizer.json"]
     assert "has no tokenizer.json" in pull()
