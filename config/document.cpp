@@ -1,5 +1,6 @@
 #include "config/document.h"
 
+#include <boost/locale/utf.hpp>
 #include <fmt/format.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
@@ -175,6 +176,16 @@ std::optional<T> take_number(std::string_view& text) {
   return valid ? std::optional(number) : std::nullopt;
 }
 
+bool is_utf8(std::string_view text) {
+  namespace utf = boost::locale::utf;
+  for (auto next = text.begin(); next != text.end();) {
+    if (!utf::is_valid_codepoint(utf::utf_traits<char>::decode(next, text.end()))) {
+      return false;
+    }
+  }
+  return true;
+}
+
 std::string join_path(const std::string& parent, std::string_view key) {
   return fmt::format("{}{}{}", parent, parent.empty() ? "" : ".", key);
 }
@@ -271,6 +282,9 @@ std::string Value::text() const {
   }
   if (std::ranges::any_of(text, [](unsigned char byte) { return byte < ' '; })) {
     fail("holds a control character; write it on one line, with any backslash in 'single quotes'");
+  }
+  if (!is_utf8(text)) {
+    fail("holds bytes of another encoding; save the file as UTF-8");
   }
   if (node_->Tag() == "?" && (text.starts_with("“") || text.starts_with("‘"))) {
     fail("starts with a curly quote, which YAML takes as text; type straight quotes");

@@ -244,6 +244,8 @@ TEST_F(Load, NamesTheLineAndTheFixOfEachMistake) {
       {"[cpu]", "cpu", 9, "expected a list"},
       {"[cpu]", "[gpu]", 9, "`gpu` is not a device"},
       {"name: far", "name: big", 14, "`big` is taken"},
+      {"name: far", "name: b\xFCro", 14, "save the file as UTF-8"},
+      {"name: far", "name: caf\xC3", 14, "save the file as UTF-8"},
       {"name: far", "name: a b", 14, "letters, digits"},
       {"checkpoint: weights", "checkpoint: weights/gone", 4, "weights/gone does not exist"},
       {"https://api", "http://api", 16, "use https"},
