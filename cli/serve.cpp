@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <optional>
 
 #include "cli/addresses.h"
@@ -21,11 +22,18 @@
 namespace headgate::cli {
 namespace {
 
-// Engines start together, so each would find room for its own.
+// Engines start together, so each would find room for its own. Those that take turns never hold
+// theirs at once.
 void check_host_caches(const std::vector<config::Engine>& engines) {
   double total = 0;
   for (const config::Engine& entry : engines) {
-    total += entry.settings.host_cache.value_or(0);
+    double together = 0;
+    for (const config::Engine& other : engines) {
+      if (&other == &entry || !config::take_turns(entry, other)) {
+        together += other.settings.host_cache.value_or(0);
+      }
+    }
+    total = std::max(total, together);
   }
   if (const std::size_t free = engine::free_host_bytes(); total > free) {
     throw config::Error(fmt::format(

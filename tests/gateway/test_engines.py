@@ -184,3 +184,5 @@ def test_serve_says_why_it_cannot_start(build, real_model, gateway):
     engines = [engine(name, real_model) | {"host_cache": "4000GB"} for name in "ab"]
     file.write_text(json.dumps({"engines": engines}))
     assert "host caches take 8000.0 GB together" in complaint("--config", file)
+    file.write_text(json.dumps({"engines": [one | {"exclusive": True} for one in engines]}))
+    assert "host caches take 4000.0 GB together" in complaint("--config", file)
