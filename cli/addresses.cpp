@@ -17,10 +17,6 @@
 namespace headgate::cli {
 namespace {
 
-bool is_wildcard(const std::string& host) {
-  return host == "0.0.0.0" || host == "::";
-}
-
 std::string url_of(const config::Config& config, std::string host) {
   return (config.tls ? "https://" : "http://") +
          config::to_string(config::Listen{std::move(host), config.listen.port});
@@ -75,6 +71,10 @@ std::vector<std::string> machine_addresses(bool with_ipv6) {
 }
 
 }  // namespace
+
+bool is_wildcard(const std::string& host) {
+  return host == "0.0.0.0" || host == "::";
+}
 
 std::string local_url(const config::Config& config) {
   const std::string& host = config.listen.host;

@@ -8,6 +8,9 @@
 
 namespace headgate::cli {
 
+// Whether it stands for all of the machine's addresses.
+bool is_wildcard(const std::string& host);
+
 // Such as "http://127.0.0.1:8080", for a program on this machine.
 std::string local_url(const config::Config& config);
 

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <memory>
@@ -15,6 +14,7 @@
 #include "bench/suites/report.h"
 #include "bench/suites/run.h"
 #include "cli/commands.h"
+#include "cli/key_variable.h"
 
 namespace headgate::cli {
 namespace {
@@ -84,14 +84,10 @@ bench::Target make_target(const Options& options, std::size_t server) {
     return values.empty() || values[server] == "-" ? "" : values[server];
   };
   const std::string variable = own("--key-env", options.key_variables);
-  const char* key = variable.empty() ? "" : std::getenv(variable.c_str());
-  if (key == nullptr) {
-    throw std::runtime_error("--key-env takes the name of an environment variable that is set");
-  }
   return {.url = options.urls[server],
           .name = own("--name", options.names),
           .model = own("--model", options.models),
-          .key = key,
+          .key = variable.empty() ? "" : key_in_variable(variable),
           .engine = own("--engine", options.engines),
           .raw = options.raw,
           .patience = std::chrono::seconds(options.timeout)};

@@ -5,8 +5,11 @@
 #include <algorithm>
 #include <fstream>
 
+#include "cli/addresses.h"
 #include "cli/commands.h"
+#include "cli/key_variable.h"
 #include "cli/plan.h"
+#include "cli/terminal.h"
 #include "gateway/backends/box.h"
 #include "gateway/backends/identity.h"
 #include "hub/hub.h"
@@ -17,19 +20,8 @@ namespace {
 constexpr std::size_t shortest_key = 16;
 
 std::string key_of(const BoxOptions& options) {
-  if (options.key_env.empty()) {
-    return backends::load_identity(options.state_dir).key;
-  }
-  const char* value = std::getenv(options.key_env.c_str());
-  const std::string_view key = value != nullptr ? value : "";
-  const auto visible = [](unsigned char c) { return std::isgraph(c) != 0; };
-  if (key.size() < shortest_key || !std::ranges::all_of(key, visible)) {
-    throw config::Error(fmt::format(
-        "--key-env must name an environment variable that holds at least {} characters, none of "
-        "them blank",
-        shortest_key));
-  }
-  return std::string(key);
+  return options.key_env.empty() ? backends::load_identity(options.state_dir).key
+                                 : key_in_variable(options.key_env, shortest_key);
 }
 
 std::string read_file(const std::string& file) {
@@ -60,7 +52,7 @@ void print_entry(const BoxOptions& options, config::Listen listen, const backend
   listen.port = box.port();
   const std::string bound = config::to_string(listen);
   const std::string host = host_name();
-  if (listen.host == "0.0.0.0" || listen.host == "::") {
+  if (is_wildcard(listen.host)) {
     listen.host = host;
   }
   std::string name = host.substr(0, host.find('.'));
@@ -84,7 +76,7 @@ void print_entry(const BoxOptions& options, config::Listen listen, const backend
   const std::string source =
       options.key_env.empty()
           ? fmt::format("what `headgate engine --print-key{}` prints here",
-                        elsewhere ? " --state-dir " + options.state_dir.string() : "")
+                        elsewhere ? " --state-dir " + shell_word(options.state_dir.string()) : "")
           : fmt::format("the value that {} has here", options.key_env);
   fmt::print("\nFor the gateway, set {} to {}.\n\n", variable, source);
   std::fflush(stdout);

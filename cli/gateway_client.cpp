@@ -7,6 +7,7 @@
 #include <array>
 
 #include "cli/addresses.h"
+#include "cli/key_variable.h"
 #include "cli/terminal.h"
 #include "gateway/api/json.h"
 #include "net/url.h"
@@ -65,15 +66,6 @@ Presence locate(const Whereabouts& where) {
   return running.empty() ? Presence{.url = local_url(config::Config())} : running.front();
 }
 
-std::string key_in(const std::string& variable) {
-  const char* value = std::getenv(variable.c_str());
-  const std::string key = value != nullptr ? value : "";
-  if (key.empty() || !std::ranges::all_of(key, [](unsigned char c) { return std::isgraph(c); })) {
-    throw config::Error("--key-env takes the name of an environment variable that holds a key");
-  }
-  return key;
-}
-
 std::size_t receive(char* bytes, std::size_t /*one*/, std::size_t size, void* data) {
   auto& body = *static_cast<std::string*>(data);
   return body.append(bytes, size).size() <= most_reply_bytes ? size : 0;
@@ -100,7 +92,7 @@ GatewayClient::GatewayClient(const Whereabouts& where)
     : gateway_(locate(where)), curl_(curl_easy_init(), curl_easy_cleanup) {
   CURL* curl = curl_.get();
   if (where.key_env) {
-    gateway_.key = key_in(*where.key_env);
+    gateway_.key = key_in_variable(*where.key_env);
   }
   if (!gateway_.key.empty()) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);

@@ -21,9 +21,8 @@ constexpr std::size_t notable_use_bytes = std::size_t{2} << 30;
 constexpr double slow_link_rate = 10e9;
 
 constexpr const char* install_driver =
-    "Install NVIDIA's driver, restart, and check that nvidia-smi works. In a container, pass "
-    "--gpus "
-    "all";
+    "Install NVIDIA's driver, restart, and check that nvidia-smi works. In a container, "
+    "pass --gpus all";
 
 std::string capability_text(int capability) {
   return fmt::format("{}.{}", capability / 10, capability % 10);

@@ -86,13 +86,13 @@ def serve(count):
 def bench(build, tmp_path):
     """Runs the command, on a machine whose /proc and /sys are under `tmp_path`."""
 
-    def run(servers, *options, status=0, stderr=subprocess.PIPE):
+    def run(servers, *options, status=0, stderr=subprocess.PIPE, key=KEY):
         files = {"json": tmp_path / "out.json", "html": tmp_path / "out.html"}
         command = [build / "headgate", "bench", "--output=8", f"--system-root={tmp_path}", *options]
         command += [f"--url={getattr(server, 'url', server)}" for server in servers]
         command += [f"--{kind}={file}" for kind, file in files.items()]
         done = subprocess.run(
-            command, env={"KEY": KEY}, stdout=subprocess.PIPE, stderr=stderr, text=True
+            command, env={"KEY": key}, stdout=subprocess.PIPE, stderr=stderr, text=True
         )
         assert done.returncode == status, (done.stdout, done.stderr)
         if done.stdout:
@@ -170,6 +170,14 @@ def test_servers_take_turns_and_each_sees_only_its_own_key(serve, bench):
     assert [one.messages for one in first.log[::2]] == [one.messages for one in first.log[1::2]]
     keys = {(request.server, request.headers["Authorization"]) for request in first.log}
     assert keys == {(first, f"Bearer {KEY}"), (second, None)}
+
+
+@pytest.mark.parametrize("key", ["", KEY + "\r"])
+def test_a_key_that_cannot_be_sent_is_refused_before_any_request(serve, bench, key):
+    server = serve()
+    error = bench([server], *COLD, "--key-env=KEY", key=key, status=1).stderr
+    assert "--key-env takes the name" in error and KEY not in error
+    assert server.log == []
 
 
 def test_arrivals_do_not_wait_for_answers(serve, bench):
