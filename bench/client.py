@@ -62,7 +62,7 @@ class Reply:
         self.usage = chunk.get("usage") or self.usage
         for choice in chunk.get("choices") or []:
             delta = choice.get("delta") or {}
-            piece = choice.get("text") or delta.get("content") or delta.get("reasoning_content")
+            piece = delta.get("content") or delta.get("reasoning_content")
             if piece:
                 self.times.append(now)
                 self.pieces.append(piece)
@@ -90,12 +90,6 @@ class Client:
             self.headers["x-headgate-engine"] = engine
         self.model = model or self._first_model()
 
-    def chat(self, messages: list[Json], max_tokens: int, **options: Any) -> Reply:
-        return self._stream("chat/completions", max_tokens, {"messages": messages, **options})
-
-    def complete(self, prompt: str, max_tokens: int, **options: Any) -> Reply:
-        return self._stream("completions", max_tokens, {"prompt": prompt, **options})
-
     def _first_model(self) -> str:
         response, _ = self._send("models", None)
         with response:
@@ -116,15 +110,16 @@ class Client:
             raise ServerError(f"{target} answered {response.status}: {text}")
         return response, sent
 
-    def _stream(self, path: str, max_tokens: int, options: Json) -> Reply:
+    def chat(self, messages: list[Json], max_tokens: int, **options: Any) -> Reply:
         body = {
             "model": self.model,
+            "messages": messages,
             "max_tokens": max_tokens,
             "temperature": 0,
             "stream": True,
             "stream_options": {"include_usage": True},
         }
-        response, sent = self._send(path, body | options)
+        response, sent = self._send("chat/completions", body | options)
         reply = Reply(sent, headers={name.lower(): value for name, value in response.getheaders()})
         with response:
             for line in response:

@@ -29,7 +29,6 @@ class Texts:
     measure those: of so many words, and of 100 more."""
 
     def __init__(self, client: Client, words: int = 10) -> None:
-        self.words = WORDS
         few, many = (
             client.chat(self.messages(self.of_words(n)), 1).prompt_tokens
             for n in (words, words + 100)
@@ -40,7 +39,7 @@ class Texts:
         self.template_tokens = few - words * self.tokens_per_word
 
     def of_words(self, count: int) -> str:
-        return " ".join(random.choices(self.words, k=max(count, 1)))
+        return " ".join(random.choices(WORDS, k=max(count, 1)))
 
     def of_tokens(self, count: float) -> str:
         return self.of_words(round(count / self.tokens_per_word))

@@ -21,6 +21,12 @@ constexpr std::size_t max_reply_bytes = 16 << 20;
 struct Failure : std::runtime_error {
   explicit Failure(const std::string& cause, std::string_view words = "")
       : runtime_error(cause), complaint(words) {}
+
+  // For a terminal. A server may quote the key.
+  std::string shown(const std::string& key) const {
+    return text::printable(boost::replace_all_copy(complaint, key, "***").substr(0, 300));
+  }
+
   std::string complaint;
 };
 
@@ -144,10 +150,8 @@ Server::Server(Target target)
   } catch (const std::exception&) {
     const Failure failure = current_failure();
     if (target_.model.empty()) {
-      throw std::runtime_error(fmt::format(
-          "{}: cannot list its models: {}: {}", identity_.address, failure.what(),
-          text::printable(
-              boost::replace_all_copy(failure.complaint, target_.key, "***").substr(0, 300))));
+      throw std::runtime_error(fmt::format("{}: cannot list its models: {}: {}", identity_.address,
+                                           failure.what(), failure.shown(target_.key)));
     }
   }
   context.restart();
@@ -239,8 +243,7 @@ Task<> Server::stream(const std::string& body, Sample& sample) const {
     const Failure failure = current_failure();
     sample.finished = Clock::now();
     sample.failure = failure.what();
-    sample.complaint = text::printable(
-        boost::replace_all_copy(failure.complaint, target_.key, "***").substr(0, 300));
+    sample.complaint = failure.shown(target_.key);
   }
 }
 
