@@ -1,50 +1,15 @@
-"""`headgate check` on the examples in docs/configuration.md."""
+"""What `headgate check` says of a valid file. tests/docs tries each example of the pages."""
 
-import re
-import subprocess
-from pathlib import Path
-
-import pytest
-import trustme
-
-PAGE = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
-EXAMPLES = re.findall(r"```yaml\n(.*?)```\s*(?:```text\n(.*?)```)?", PAGE, re.S)
+from docs.configurations import run_check
+from docs.pages import ROOT, snippets
 
 
-@pytest.fixture
-def check(build, tmp_path):
-    (tmp_path / "models/qwen").mkdir(parents=True)
-    (tmp_path / "guest.key").write_text("hunter2-guest\n")
-    trustme.CA().cert_pem.write_to_path(tmp_path / "authority.pem")
-
-    def run(text):
-        (tmp_path / "headgate.yaml").write_text(text)
-        return subprocess.run(
-            [build / "headgate", "check", "--config", "headgate.yaml"],
-            cwd=tmp_path,
-            env={
-                "HOME": tmp_path,
-                "CLOUD_KEY": "hunter2-far",
-                "LAPTOP_KEY": "hunter2-near",
-                "ATTIC_KEY": "hunter2-up",
-            },
-            capture_output=True,
-            text=True,
-        )
-
-    return run
-
-
-@pytest.mark.parametrize(("example", "error"), EXAMPLES, ids=range(len(EXAMPLES)))
-def test_each_example_does_what_the_page_says(check, example, error):
-    done = check(example)
-    assert (done.returncode, done.stderr) == (1 if error else 0, error)
-
-
-def test_says_what_may_leave_and_shows_no_key(check, tmp_path):
-    said = check(EXAMPLES[0][0]).stdout
+def test_says_what_may_leave_and_shows_no_key(build, tmp_path):
+    page = (ROOT / "docs/configuration.md").read_text()
+    whole = next(snippet.text for snippet in snippets(page) if snippet.kind == "yaml")
+    said = run_check(build, tmp_path, whole).stdout
     assert f"serves qwen from {tmp_path}/models/qwen" in said
     assert "past a wait of 2s for a chat or 60s for an agent" in said
     assert "laptop: may use the cloud" in said
-    assert "hunter2" not in said
-    assert "no prompt leaves" in check("").stdout
+    assert "the-secret-in" not in said
+    assert "no prompt leaves" in run_check(build, tmp_path, "").stdout

@@ -54,20 +54,23 @@ def furnish(home, document):
     return variables
 
 
+def run_check(build, home, text):
+    (home / "headgate.yaml").write_text(text)
+    return subprocess.run(
+        [build / "headgate", "check", "--config", "headgate.yaml"],
+        cwd=home,
+        env=furnish(home, yaml.safe_load(text)),
+        capture_output=True,
+        text=True,
+    )
+
+
 def check_yaml(build, text, error=""):
     """`error` is what the page says that Headgate answers, where the example is of a mistake."""
     if next(pairs(yaml.safe_load(text)), [None])[0] in FOREIGN:
         return
     text = re.sub(r"(?<=[\s\"'])/(?=etc/|var/|srv/|home/|opt/)", "~/", completed(text))
     with tempfile.TemporaryDirectory() as folder:
-        home = Path(folder)
-        (home / "headgate.yaml").write_text(text)
-        done = subprocess.run(
-            [build / "headgate", "check", "--config", "headgate.yaml"],
-            cwd=home,
-            env=furnish(home, yaml.safe_load(text)),
-            capture_output=True,
-            text=True,
-        )
+        done = run_check(build, Path(folder), text)
     expected = (1, error) if error.startswith("headgate: ") else (0, "")
     require((done.returncode, done.stderr) == expected, done.stderr or "it is accepted")
