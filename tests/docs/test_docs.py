@@ -108,7 +108,7 @@ class Checker:
     def promql(self, text):
         rules = {"groups": [{"name": "example", "rules": [{"record": "example", "expr": text}]}]}
         run("promtool", "check", "rules", "/dev/stdin", input=json.dumps(rules))
-        served = self.gateway.request("GET", "/metrics").body.decode()
+        served = self.gateway.scrape()
         for name in re.findall(r"headgate_\w+", text):
             require(re.search(rf"\b{name}\b", served), f"there is no metric {name}")
 

@@ -54,6 +54,10 @@ def is_running(pid):
         return False
 
 
+def samples(text):
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
 class Logged:
     """A running `process` that writes to `log_file`."""
 
@@ -140,13 +144,17 @@ class Gateway(Logged):
         raw = self.client.chat.completions.with_raw_response.create(messages=messages, **options)
         return raw.parse(), raw.headers
 
+    def scrape(self):
+        return self.request("GET", "/metrics").body.decode()
+
+    def status(self, headers=None):
+        return json.loads(self.request("GET", "/status", None, headers).body.decode())
+
     def metric(self, name, **labels):
         """The sum of the series that have these labels."""
-        families = text_string_to_metric_families(self.request("GET", "/metrics").body.decode())
-        samples = [s for family in families for s in family.samples]
         return sum(
             s.value
-            for s in samples
+            for s in samples(self.scrape())
             if s.name == f"headgate_{name}" and labels.items() <= s.labels.items()
         )
 

@@ -353,7 +353,7 @@ def test_a_request_is_counted_and_logged_once_without_its_content(served):
     [line] = [line for line in served.log().splitlines() if reply.id in line]
     assert f"prompt={reply.usage.prompt_tokens} " in line
     assert served.metric("requests_total", outcome="completed") == before + 1
-    assert "marmalade" not in served.log() + served.request("GET", "/metrics").body.decode()
+    assert "marmalade" not in served.log() + served.scrape()
 
 
 def test_replies_have_every_field_that_the_openapi_description_requires(served, test_data):

@@ -19,8 +19,7 @@ def loads(gateway):
 
 
 def states(gateway):
-    status = json.loads(gateway.request("GET", "/status").body)
-    return {engine["name"]: engine["state"] for engine in status["engines"]}
+    return {engine["name"]: engine["state"] for engine in gateway.status()["engines"]}
 
 
 def test_an_engine_loads_for_a_request_and_its_process_ends_when_it_is_idle(

@@ -4,14 +4,12 @@ The box runs a real engine on the CPU, which reads a card from a stand-in for NV
 """
 
 import contextlib
-import json
 import os
 from unittest import mock
 
 from clients.replay import KEY, Replay, qwen_like_tokenizer
 from gateway.harness import Gateway, user, wait_until
 from gateway.provider import Provider
-from prometheus_client.parser import text_string_to_metric_families
 
 MODEL = "qwen3.5"  # and the name of its engine
 ODD_MODEL = '<b>"\\n\\ 大'
@@ -19,17 +17,7 @@ ODD_CARD = b'RTX "3090"\n\\\xff\x01'
 GUEST = {"Authorization": "Bearer guest-secret"}
 
 
-def samples(text):
-    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
-
-
 class House(Gateway):
-    def scrape(self):
-        return self.request("GET", "/metrics").body.decode()
-
-    def status(self, headers=None):
-        return json.loads(self.request("GET", "/status", None, headers).body.decode())
-
     def box_status(self):
         return next(one for one in self.status()["engines"] if one["name"] == MODEL)
 

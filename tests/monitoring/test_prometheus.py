@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from monitoring.house import samples
+from gateway.harness import samples
 
 FILES = Path(__file__).parents[2] / "packaging/monitoring"
 RULES = {

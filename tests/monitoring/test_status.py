@@ -6,8 +6,8 @@ import time
 
 import anthropic
 import pytest
-from gateway.harness import HELLO, wait_until
-from monitoring.house import GUEST, MODEL, ODD_MODEL, samples
+from gateway.harness import HELLO, samples, wait_until
+from monitoring.house import GUEST, MODEL, ODD_MODEL
 
 
 def listed(house, request_id, headers=None):

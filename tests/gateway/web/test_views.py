@@ -1,6 +1,5 @@
 """What the page makes of numbers and strings that no gateway on a CPU would give it."""
 
-import json
 import random
 import re
 from pathlib import Path
@@ -34,7 +33,7 @@ def gateway(build, tmp_path_factory):
 @pytest.fixture
 def status(gateway, context):
     """The gateway's own document, which the page then gets as the test has edited it."""
-    status = json.loads(gateway.request("GET", "/status").body)
+    status = gateway.status()
     context.route("**/status", lambda route: route.fulfill(json=status))
     return status
 
