@@ -14,6 +14,8 @@
 #include <string>
 #include <system_error>
 
+#include "engines/common/device/host_limits.h"
+
 namespace headgate::engine::cpu {
 namespace {
 
@@ -51,13 +53,7 @@ int usable_cores() {
       cores.insert(siblings);
     }
   }
-  std::size_t count = cores.size();
-  std::size_t quota = 0;
-  std::size_t period = 0;
-  if (std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period) {
-    count = std::min(count, quota / period);
-  }
-  return std::max(1, static_cast<int>(count));
+  return cores_within_quota(static_cast<int>(cores.size()));
 }
 
 int part_of_cores(int cores, int index, int takers) {

@@ -6,49 +6,14 @@
 #include <atomic>
 #include <cmath>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
-#include <limits>
 #include <new>
 #include <numeric>
-#include <optional>
 
 namespace headgate::engine {
 namespace {
 
 constexpr std::size_t huge_page = std::size_t{2} << 20;
 constexpr std::align_val_t cache_line{64};
-
-// The number after `label` in one of the kernel's tables; with no label, the file's first word.
-std::optional<std::size_t> read_number(const std::filesystem::path& path,
-                                       const std::string& label = {}) {
-  std::ifstream file(path);
-  for (std::string word; word != label && file >> word;) {
-  }
-  std::size_t number = 0;
-  return file >> number ? std::optional(number) : std::nullopt;
-}
-
-// The least room in this process's version 2 control group and its parents. File pages do not count
-// as used: the kernel gives them up on demand.
-std::size_t control_group_room() {
-  std::size_t room = std::numeric_limits<std::size_t>::max();
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    if (!line.starts_with("0::")) {
-      continue;
-    }
-    std::filesystem::path folder = "/sys/fs/cgroup";
-    for (const auto& part : std::filesystem::path("." + line.substr(3))) {
-      folder /= part;
-      if (const auto limit = read_number(folder / "memory.max")) {
-        const std::size_t used = read_number(folder / "memory.stat", "anon").value_or(0);
-        room = std::min(room, *limit - std::min(*limit, used));
-      }
-    }
-  }
-  return room;
-}
 
 }  // namespace
 
@@ -73,11 +38,6 @@ Buffer allocate_host(std::size_t bytes) {
   std::size_t room = mapped;
   std::align(huge_page, bytes, aligned, room);
   return {static_cast<std::byte*>(aligned) + offset, [=](std::byte*) { munmap(block, mapped); }};
-}
-
-std::size_t free_host_bytes() {
-  const std::size_t available = read_number("/proc/meminfo", "MemAvailable:").value() * 1024;
-  return std::min(available, control_group_room());
 }
 
 void HostDevice::upload(void* to, std::span<const std::byte> from) {

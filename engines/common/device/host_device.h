@@ -5,15 +5,13 @@
 #include <vector>
 
 #include "engines/common/device/device.h"
+#include "engines/common/device/host_limits.h"
 
 namespace headgate::engine {
 
 // Zeroed and aligned to 64 bytes. A large block uses huge pages, and takes memory only as it is
 // touched.
 Buffer allocate_host(std::size_t bytes);
-
-// What this process may still take, within the machine's memory and its control group's limit.
-std::size_t free_host_bytes();
 
 class HostDevice : public Device {
  public:

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <spdlog/spdlog.h>
 
-#include "engines/common/device/host_device.h"
+#include "engines/common/device/host_limits.h"
 #include "engines/common/runtime/card_watch.h"
 #include "engines/common/runtime/step_loop.h"
 #include "engines/common/speculation/drafters.h"
