@@ -77,6 +77,10 @@ CoreShare::CoreShare(const std::filesystem::path& board) {
     return;
   }
   file_ = open(board.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  if (file_ < 0) {
+    const int error = errno;
+    throw std::system_error(error, std::generic_category(), "cannot open " + board.string());
+  }
   while (own_ < slot_count && !try_lock(file_, own_)) {
     ++own_;
   }

@@ -105,6 +105,11 @@ TEST_F(Board, RanksSplitTheirEnginesThreadsAndCountAsOneEngine) {
   EXPECT_EQ(own_threads, 1);  // the other engine is busy by then, and takes three of the five
 }
 
+TEST_F(Board, AFailureToOpenItGivesTheCause) {
+  EXPECT_THAT([&] { const CoreShare share(folder / "absent/board"); },
+              testing::ThrowsMessage<std::system_error>(testing::HasSubstr("No such file")));
+}
+
 TEST_F(Board, ARestartedEngineTakesOverItsSlot) {
   for (int restart = 0; restart < 40; ++restart) {
     EXPECT_EQ(CoreShare(path).begin_work(8), 8);
