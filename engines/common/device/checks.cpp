@@ -320,8 +320,9 @@ Check attention_check(const AttentionShape& shape, bool head_norms, const Steps&
   };
   // A value on the edge between two 8-bit codes may go either way.
   constexpr std::array tolerances = {0.01F, 5e-4F, 0.03F};
-  return {fmt::format("attention with {} and {} heads of {}{}", shape.heads, shape.kv_heads,
-                      shape.head_size, sight.causal ? "" : ", both ways"),
+  return {fmt::format("attention with {} and {} heads of {}{}{}", shape.heads, shape.kv_heads,
+                      shape.head_size, sight.causal ? "" : ", both ways",
+                      sight.window > 0 ? ", in a window" : ""),
           tolerances[static_cast<int>(shape.cache)], run};
 }
 

@@ -81,8 +81,6 @@ void add_mixers(const ModelSpec& spec, std::vector<Check>& checks) {
     for (const LayerSpec& layer : spec.layers) {
       const Sight sight{layer.causal, std::min(layer.window, most_window)};
       checks.push_back(attention_check(shape, spec.head_norms, steps, 1100, sight));
-      checks.back().name += fmt::format("{}{}", sight.causal ? "" : ", both ways",
-                                        sight.window > 0 ? ", in a window" : "");
     }
   }
   if (spec.count(Mixer::delta_net) > 0 && spec.delta_net.value_heads > 0) {

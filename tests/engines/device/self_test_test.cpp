@@ -60,6 +60,18 @@ TEST(SelfTest, NamesTheKernelThatGivesOneWrongNumber) {
   }
 }
 
+TEST(SelfTest, SaysWhatAFaultyAttentionSees) {
+  ModelSpec spec = tiny_dense();
+  for (LayerSpec& layer : spec.layers) {
+    layer.causal = false;
+    layer.window = 40;
+  }
+  FaultyDevice device("attention");
+  EXPECT_THAT([&] { self_test(device, RandomWeights(spec, bf16_layout, 1)); },
+              testing::ThrowsMessage<std::runtime_error>(
+                  testing::ContainsRegex("heads of [0-9]+, both ways, in a window differs")));
+}
+
 TEST(SelfTest, SkipsKernelsThatTheModelDoesNotUse) {
   FaultyDevice device("DeltaNet");
   EXPECT_NO_THROW(self_test(device, RandomWeights(tiny_dense(), bf16_layout, 1)));
