@@ -49,21 +49,13 @@ bool read_kind(const Settings& whole) {
 
 // Unless the settings say otherwise, a layer with a window is causal and one without is not.
 std::vector<LayerSpec> read_layers(const Settings& whole, const BlockSettings& block) {
-  const auto count = static_cast<std::size_t>(whole.integer("num_hidden_layers", 1, max_layers));
-  const std::vector<std::string_view> types = whole.texts("layer_types");
-  if (!types.empty() && types.size() != count) {
-    whole.reject("layer_types", fmt::format("num_hidden_layers is {}", count));
-  }
-  const bool all_slide =
-      block.flag("use_swa", false) && std::ranges::count(types, "sliding_attention") == 0;
+  const int count = static_cast<int>(whole.integer("num_hidden_layers", 1, max_layers));
+  const std::vector<bool> sliding = read_layer_types(whole, count, "sliding_attention");
+  const bool all_slide = block.flag("use_swa", false) && std::ranges::count(sliding, true) == 0;
   const Key window = block.has("swa_window_size") ? "swa_window_size" : "sliding_window";
   std::vector<LayerSpec> layers(count);
-  for (std::size_t layer = 0; layer < count; ++layer) {
-    const std::string_view type = types.empty() ? "full_attention" : types[layer];
-    const bool slides = type == "sliding_attention";
-    if (!slides && type != "full_attention") {
-      whole.reject("layer_types", fmt::format("{} layers are not supported here", type));
-    }
+  for (int layer = 0; layer < count; ++layer) {
+    const bool slides = !sliding.empty() && sliding[layer];
     layers[layer].causal = whole.flag("is_causal", block.flag("causal", slides));
     layers[layer].window = slides || all_slide ? block.integer(window, 1, max_context) : 0;
   }

@@ -34,16 +34,11 @@ constexpr SizeKeys transformers_keys = {
 std::vector<LayerSpec> read_layers(const Settings& text, const Architecture& architecture) {
   const int count = read_size(text, "num_hidden_layers", max_layers);
   std::vector<LayerSpec> layers = usual_layers(text, architecture, count);
-  const auto types = text.texts("layer_types");
-  if (!types.empty() && types.size() != layers.size()) {
-    text.reject("layer_types", fmt::format("num_hidden_layers is {}", count));
-  }
-  for (std::size_t layer = 0; layer < types.size(); ++layer) {
-    const bool linear = architecture.hybrid && types[layer] == "linear_attention";
-    if (!linear && types[layer] != "full_attention") {
-      text.reject("layer_types", fmt::format("{} layers are not supported here", types[layer]));
-    }
-    layers[layer].mixer = linear ? Mixer::delta_net : Mixer::attention;
+  const std::vector<bool> linear = read_layer_types(
+      text, count,
+      architecture.hybrid ? std::optional<std::string_view>("linear_attention") : std::nullopt);
+  for (std::size_t layer = 0; layer < linear.size(); ++layer) {
+    layers[layer].mixer = linear[layer] ? Mixer::delta_net : Mixer::attention;
   }
   if (architecture.feed_forward == FeedForward::experts) {
     const int step = read_size(text, "decoder_sparse_step", max_layers, 1);
@@ -141,6 +136,23 @@ Config mtp_config(const Config& target) {
 
 Settings text_config(const Settings& config) {
   return config.has("text_config") ? config.child("text_config") : config;
+}
+
+std::vector<bool> read_layer_types(const Settings& text, int count,
+                                   std::optional<std::string_view> special) {
+  constexpr Key key = "layer_types";
+  const std::vector<std::string_view> types = text.texts(key);
+  if (!types.empty() && std::ssize(types) != count) {
+    text.reject(key, fmt::format("num_hidden_layers is {}", count));
+  }
+  std::vector<bool> are_special;
+  for (const std::string_view type : types) {
+    if (type != special && type != "full_attention") {
+      text.reject(key, fmt::format("{} layers are not supported here", type));
+    }
+    are_special.push_back(type == special);
+  }
+  return are_special;
 }
 
 void read_layer_settings(const Settings& text, Config& config) {

@@ -27,6 +27,11 @@ Config read_config(const Settings& config);
 // All that its text part says about the layers in config.spec, but what each attention layer sees.
 void read_layer_settings(const Settings& text, Config& config);
 
+// Whether each of `count` layers has the type `special`, and not full attention; no other type is
+// allowed. Empty if the settings list no types.
+std::vector<bool> read_layer_types(const Settings& text, int count,
+                                   std::optional<std::string_view> special);
+
 // The part of config.json that describes the language model.
 Settings text_config(const Settings& config);
 

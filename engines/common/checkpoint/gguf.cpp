@@ -196,8 +196,7 @@ StoredModel open_gguf(const std::filesystem::path& path) {
   if (reader.widened() > 0) {
     spdlog::warn(
         "{} has tensors of Q4_1 or Q5_1, which load as F32: {:.1f} MiB, unless `--quantize q8` "
-        "rounds "
-        "them. A file without them, such as Q4_K_M or Q8_0, decodes faster",
+        "rounds them. A file without them, such as Q4_K_M or Q8_0, decodes faster",
         path.filename().string(), reader.widened() * sizeof(float) / 0x1p20);
   }
   model.generation = [metadata = contents.metadata, vocabulary = config.spec.vocabulary] {

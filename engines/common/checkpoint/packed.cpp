@@ -331,7 +331,7 @@ class ColumnPacked final : public PackedMatrix {
 }  // namespace
 
 Shape word_shape(Packing packing, int rows, int columns, int bits) {
-  const auto words = [&](int codes) { return (codes * bits + 31) / 32; };
+  const auto words = [&](int codes) { return ceil_div(codes * bits, 32); };
   switch (packing) {
     case Packing::gptq:
       return {words(columns), rows};

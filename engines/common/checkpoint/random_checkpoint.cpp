@@ -11,6 +11,7 @@
 #include <fstream>
 #include <list>
 
+#include "engines/common/arithmetic.h"
 #include "engines/common/checkpoint/config.h"
 #include "engines/common/checkpoint/generation.h"
 #include "engines/common/checkpoint/packed.h"
@@ -121,7 +122,7 @@ class WeightsWriter {
 
   void write(const fs::path& path) {
     std::string header = json::serialize(header_);
-    header.resize((header.size() + 7) / 8 * 8, ' ');
+    header.resize(round_up(header.size(), 8), ' ');
     std::array<std::uint64_t, 1> length = {header.size()};
     Output file(path);
     file.write(0, bytes_of(length));

@@ -72,7 +72,7 @@ Operand Products::operand_for(const Input& input, const Matrix& matrix, int expe
   const int columns = matrix.shape().columns;
   const Operand operand{&PackedMatrix::of(matrix).format(), operands_.get() + operand_bytes_,
                         input.rows};
-  operand_bytes_ += (operand.token_bytes() * input.rows + 63) / 64 * 64;
+  operand_bytes_ += round_up(operand.token_bytes() * input.rows, 64);
   const int size = operand.block_size();
   const std::int32_t* order = PackedMatrix::of(matrix).input_order(expert);
   for (int token = 0; token < input.rows; ++token) {

@@ -1,21 +1,12 @@
 // Both are a minute part of a block's pass, so every host device runs these definitions.
 
 #include <algorithm>
-#include <numeric>
 
 #include "engines/common/device/host_device.h"
 #include "engines/common/weights/numbers.h"
 
 namespace headgate::engine {
 namespace {
-
-float inverse_rms(const Input& input, const float* row, int width) {
-  if (input.norm == nullptr) {
-    return 1;
-  }
-  const double squares = std::inner_product(row, row + width, row, 0.0);
-  return static_cast<float>(1 / std::sqrt(squares / width + input.epsilon));
-}
 
 void add_tap(const BlockConvolution& op, int row, int tap, float* output) {
   const float* input = op.input.values + std::ptrdiff_t{row - tap} * op.width;

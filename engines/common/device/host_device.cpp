@@ -40,6 +40,14 @@ Buffer allocate_host(std::size_t bytes) {
   return {static_cast<std::byte*>(aligned) + offset, [=](std::byte*) { munmap(block, mapped); }};
 }
 
+float inverse_rms(const Input& input, const float* row, int width) {
+  if (input.norm == nullptr) {
+    return 1;
+  }
+  const double squares = std::transform_reduce(row, row + width, row, 0.0);
+  return static_cast<float>(1 / std::sqrt(squares / width + input.epsilon));
+}
+
 void HostDevice::upload(void* to, std::span<const std::byte> from) {
   std::ranges::copy(from, static_cast<std::byte*>(to));
 }
@@ -111,8 +119,7 @@ void HostDevice::run(const Normalize& op) {
       std::ranges::copy(values, output);
       continue;
     }
-    const double squares = std::transform_reduce(values.begin(), values.end(), values.begin(), 0.0);
-    const auto scale = static_cast<float>(1 / std::sqrt(squares / op.width + op.input.epsilon));
+    const float scale = inverse_rms(op.input, values.data(), op.width);
     std::ranges::transform(values, std::span(op.input.norm, op.width), output,
                            [&](float value, float weight) { return value * scale * weight; });
   }

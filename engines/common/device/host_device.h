@@ -13,6 +13,9 @@ namespace headgate::engine {
 // touched.
 Buffer allocate_host(std::size_t bytes);
 
+// What a row of the input is multiplied by before its norm: 1 if it has none.
+float inverse_rms(const Input& input, const float* row, int width);
+
 class HostDevice : public Device {
  public:
   std::size_t free_bytes() const override { return free_host_bytes(); }

@@ -6,13 +6,14 @@
 #include <span>
 #include <stdexcept>
 
+#include "engines/common/arithmetic.h"
 #include "engines/protocol/messages.h"
 
 namespace headgate::engine {
 
 // A mask has a bit for each token, which is set if the token may be drawn.
 constexpr int mask_words(int token_count) {
-  return (token_count + 31) / 32;
+  return ceil_div(token_count, 32);
 }
 
 // No token of the vocabulary continues the output, or the grammar has too many readings of it.
