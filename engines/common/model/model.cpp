@@ -71,7 +71,7 @@ float* Model::forward(const Batch& batch, const Watcher& watcher) {
     device_.gather(input.values, spec_.hidden, floats(final_));
     input.values = floats(final_);
   }
-  return logits(input);
+  return logits_.of(input, outside_.matrix(spec_.tied_output ? Role::embedding : Role::output));
 }
 
 // Of the ranks, one has a token's row and the others give zeros.
@@ -86,10 +86,6 @@ void Model::embed(float* output, int rows) {
 
 Input Model::hidden(int rows) const {
   return {floats(residual_), rows, outside_.vector(Role::final_norm), spec_.norm_epsilon};
-}
-
-float* Model::logits(const Input& input) {
-  return logits_.of(input, outside_.matrix(spec_.tied_output ? Role::embedding : Role::output));
 }
 
 }  // namespace headgate::engine

@@ -40,8 +40,6 @@ class Model {
   void embed(float* output, int rows);  // the rows of the device's pass
   // The last pass's hidden states: the residual stream under the final norm.
   Input hidden(int rows) const;
-  // Returns what `forward` does, for at most the capacity's outputs.
-  float* logits(const Input& input);
 
  private:
   Device& device_;

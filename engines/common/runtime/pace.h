@@ -45,7 +45,4 @@ class Pace {
   bool on_card_;
 };
 
-// A shorter chunk mostly waits for the weights, and says little about the cost of a token.
-inline constexpr int telling_chunk = 16;
-
 }  // namespace headgate::engine

@@ -50,7 +50,6 @@ class Scheduler {
   bool idle() const { return sequences_.empty(); }
   protocol::Load load() const;
   std::optional<protocol::CacheChange> take_cache_change() { return cache_.take_change(); }
-  int available_pages() const { return cache_.available_pages(); }
   const PrefixCache& cache() const { return cache_; }
   std::int64_t preemptions() const { return preemptions_; }
 

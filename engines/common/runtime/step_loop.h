@@ -36,12 +36,6 @@ class StepLoop final : public protocol::Engine {
 
   const Scheduler& scheduler() const { return scheduler_; }
 
-  struct DraftCounts {
-    std::int64_t verified = 0;
-    std::int64_t accepted = 0;
-  };
-  DraftCounts draft_counts() const { return {counts_.drafted_tokens, counts_.accepted_tokens}; }
-
  private:
   using Clock = std::chrono::steady_clock;
 

@@ -11,6 +11,8 @@ using namespace std::chrono_literals;
 
 // A slow model is timed on fewer shapes, and once only.
 constexpr Seconds patience = 1s;
+// A shorter chunk mostly waits for the weights, and says little about the cost of a token.
+constexpr int telling_chunk = 16;
 
 class Trial {
  public:

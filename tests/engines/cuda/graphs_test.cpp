@@ -207,7 +207,7 @@ TEST(CudaEngine, VerifiesDraftsAndRollsBackARecurrentState) {
   protocol::Generate request = request_of(1, 6, 50);
   request.sampling = {.temperature = 3, .seed = 1, .logit_bias = {{5, 42}, {6, 39}, {7, 36}}};
   expect_the_references_logprobs(weights, request, rig.serve(request));
-  const auto [verified, accepted] = rig.engine.draft_counts();
+  const auto [verified, accepted] = rig.draft_counts();
   EXPECT_GT(accepted, 0);
   EXPECT_GT(verified, accepted);
 }

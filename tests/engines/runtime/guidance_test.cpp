@@ -90,7 +90,7 @@ TEST_F(Guided, NoBatchNoOverlapAndNoSourceOfDraftsChangesAnAnswer) {
         EXPECT_EQ(rig->answers[id].logprobs, expected[id].logprobs) << id;
         EXPECT_EQ(rig->answers[id].finish, expected[id].finish) << id;
       }
-      const auto [verified, accepted] = rig->engine.draft_counts();
+      const auto [verified, accepted] = rig->draft_counts();
       EXPECT_GT(accepted, 10);
       EXPECT_GT(verified - accepted, 10);
     }
@@ -226,7 +226,7 @@ TEST_F(Guided, ADeadEndBehindADraftThatFallsDoesNoHarm) {
   request.grammar = dead_end_grammar();
   const auto rig = start({.tentative_rows = 8});
   EXPECT_EQ(text_of(rig->serve(request).tokens), "abababab");
-  EXPECT_GT(rig->engine.draft_counts().verified, rig->engine.draft_counts().accepted);
+  EXPECT_GT(rig->draft_counts().verified, rig->draft_counts().accepted);
 }
 
 TEST_F(Guided, ARequestKeepsTheVocabularyThatItStartedWith) {

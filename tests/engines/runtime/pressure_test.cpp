@@ -156,7 +156,7 @@ TEST_P(UnderPressure, ArrivalsAndCancellationsChangeNoAnswerAndLoseNoMemory) {
       }
     }
     rig.drain();
-    EXPECT_EQ(scheduler.available_pages(), all.pages.device);
+    EXPECT_EQ(scheduler.cache().available_pages(), all.pages.device);
     EXPECT_EQ(scheduler.cache().census(), all);
     for (auto& [id, request] : arrivals.sent) {
       request.cache_salt = 100 * seed + id;
@@ -167,7 +167,7 @@ TEST_P(UnderPressure, ArrivalsAndCancellationsChangeNoAnswerAndLoseNoMemory) {
     }
     preemptions += scheduler.preemptions();
     restored += scheduler.cache().restored_pages();
-    accepted += rig.engine.draft_counts().accepted;
+    accepted += rig.draft_counts().accepted;
   }
   EXPECT_GT(preemptions, 5);
   EXPECT_GT(restored, 5);

@@ -82,6 +82,11 @@ void Rig::drain() {
   }
 }
 
+Rig::DraftCounts Rig::draft_counts() const {
+  const protocol::Vitals vitals = engine.vitals().value();
+  return {vitals.drafted_tokens, vitals.accepted_tokens};
+}
+
 Answer Rig::serve(const protocol::Generate& request) {
   engine.receive(request);
   drain();

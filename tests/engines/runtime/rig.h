@@ -51,6 +51,12 @@ class Rig {
   void drain();
   Answer serve(const protocol::Generate& request);
 
+  struct DraftCounts {
+    std::int64_t verified = 0;
+    std::int64_t accepted = 0;
+  };
+  DraftCounts draft_counts() const;
+
  private:
   Rig(const Setting& setting, const Program& program, const MemoryPlan& plan);
   void record(const protocol::Output& output);

@@ -71,7 +71,7 @@ TEST_P(Drafting, LeavesEveryTokenAsItWasAndSavesSteps) {
         EXPECT_EQ(answers.at(id).logprobs, answer.logprobs) << id;
       }
       EXPECT_GT(answers.at(4).cached_tokens, 63);
-      const auto [verified, accepted] = rig.engine.draft_counts();
+      const auto [verified, accepted] = rig.draft_counts();
       EXPECT_GT(accepted, 20) << verified;  // of 80 tokens
       EXPECT_GT(verified, accepted);
     }
@@ -87,7 +87,7 @@ TEST(Drafters, WorkOnAnEightBitCache) {
     const auto drafter = tiny_drafter(target, kind);
     Rig rig(target, {.tentative_rows = 16, .drafter = drafter.get()});
     EXPECT_EQ(rig.serve(sampled(1, 40)).tokens, expected);
-    EXPECT_GT(rig.engine.draft_counts().accepted, 2);
+    EXPECT_GT(rig.draft_counts().accepted, 2);
   }
 }
 
@@ -146,7 +146,7 @@ TEST(Mtp, DraftsSeveralTokensDeepThatStand) {
   request.sampling = {.temperature = 0.02F, .seed = 1};
   rig.serve(request);
   // Drafts one token deep could not make up more than half of the tokens.
-  EXPECT_GT(rig.engine.draft_counts().accepted, 65);
+  EXPECT_GT(rig.draft_counts().accepted, 65);
 }
 
 // A drafter's pages are shared with the target's, through the prefix cache.

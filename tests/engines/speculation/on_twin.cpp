@@ -42,9 +42,9 @@ TEST(CudaDrafting, GivesTheTokensAndTheDraftsOfTheReference) {
     // A drafter's launches depend on no position and no token, so most steps replay a graph.
     EXPECT_LT(2 * (twin::counts().captures - before.captures),
               twin::counts().graph_launches - before.graph_launches);
-    EXPECT_EQ(card.engine.draft_counts().verified, reference.engine.draft_counts().verified);
-    EXPECT_EQ(card.engine.draft_counts().accepted, reference.engine.draft_counts().accepted);
-    EXPECT_GT(card.engine.draft_counts().accepted, 0);
+    EXPECT_EQ(card.draft_counts().verified, reference.draft_counts().verified);
+    EXPECT_EQ(card.draft_counts().accepted, reference.draft_counts().accepted);
+    EXPECT_GT(card.draft_counts().accepted, 0);
   }
 }
 
@@ -71,7 +71,7 @@ TEST(CudaDrafting, GivesTheTokensOfTheReferenceUnderAGrammar) {
   const std::vector<Token> tokens = serve(card);
   EXPECT_EQ(tokens.size(), 50);
   EXPECT_EQ(tokens, serve(reference));
-  EXPECT_GT(card.engine.draft_counts().accepted, 0);
+  EXPECT_GT(card.draft_counts().accepted, 0);
   // No launch depends on a mask, or on which rows have one.
   EXPECT_LT(2 * (twin::counts().captures - before.captures),
             twin::counts().graph_launches - before.graph_launches);

@@ -78,7 +78,7 @@ TEST_P(Verification, OutputEqualsThatWithoutDraftsAlsoFromTheCache) {
       request.prompt.insert(request.prompt.end(), got.tokens.begin(), got.tokens.end());
       request.prompt.push_back(1);
     }
-    const auto [verified, accepted] = with.engine.draft_counts();
+    const auto [verified, accepted] = with.draft_counts();
     EXPECT_GT(accepted, 5);
     EXPECT_GT(verified - accepted, 5);
   }
@@ -94,7 +94,7 @@ TEST_P(Verification, StreamsAndPromptsShareSteps) {
   for (unsigned id = 1; id <= 5; ++id) {
     EXPECT_EQ(with.answers[id].tokens, without.serve(babble(id, 16, 30, 0.5F)).tokens);
   }
-  EXPECT_GT(with.engine.draft_counts().accepted, 0);
+  EXPECT_GT(with.draft_counts().accepted, 0);
 }
 
 TEST_P(Verification, NothingIsEmittedPastTheLimitOrTheContext) {
@@ -105,8 +105,8 @@ TEST_P(Verification, NothingIsEmittedPastTheLimitOrTheContext) {
     EXPECT_EQ(answer.tokens, std::vector(cycle.begin(), cycle.begin() + std::min(limit, 40)));
     EXPECT_EQ(answer.finish, protocol::Finish::length);
   }
-  EXPECT_GT(rig.engine.draft_counts().accepted, 120);
-  EXPECT_EQ(rig.engine.draft_counts().accepted, rig.engine.draft_counts().verified);
+  EXPECT_GT(rig.draft_counts().accepted, 120);
+  EXPECT_EQ(rig.draft_counts().accepted, rig.draft_counts().verified);
 }
 
 // The drafts go on past the stop token, and are right there too.
@@ -196,7 +196,7 @@ class SampledOutput : public testing::Test {
       const std::vector<Token> tokens = rig.serve(request).tokens;
       ++counts.at(tokens[0] + letters * (tokens[1] + letters * tokens[2]));
     }
-    EXPECT_GT(rig.engine.draft_counts().verified, runs / 2);
+    EXPECT_GT(rig.draft_counts().verified, runs / 2);
     double statistic = 0;
     for (int outcome = 0; outcome < outcomes; ++outcome) {
       const double expected = runs * probability(outcome);

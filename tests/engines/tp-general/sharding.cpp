@@ -194,9 +194,9 @@ TEST_P(Sharding, AnEngineWithADrafterGivesTheSameTokensAndAcceptsTheSameDrafts) 
     request.sampling.temperature = 3;  // the noise decides often enough for a block drafter
     request.save_points = {18};
     EXPECT_EQ(several.serve(request).tokens, one.serve(request).tokens) << ranks;
-    const auto counts = several.engine.draft_counts();
+    const auto counts = several.draft_counts();
     EXPECT_GT(counts.accepted, 0);
-    EXPECT_EQ(counts.accepted, one.engine.draft_counts().accepted);
+    EXPECT_EQ(counts.accepted, one.draft_counts().accepted);
     request.max_tokens = 3;
     const Answer again = several.serve(request);
     EXPECT_EQ(again.cached_tokens, 18);
