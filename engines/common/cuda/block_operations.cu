@@ -1,6 +1,7 @@
 #include "engines/common/cuda/block_operations.h"
 #include "engines/common/cuda/kernel.cuh"
 #include "engines/common/cuda/mailbox.h"
+#include "engines/common/weights/numbers.h"
 
 namespace headgate::engine::cuda {
 namespace {
@@ -47,10 +48,6 @@ __global__ void __launch_bounds__(convolution_warps* warp_lanes, 1)
   }
 }
 
-__device__ float widen_bf16(std::uint16_t bits) {
-  return std::bit_cast<float>(std::uint32_t{bits} << 16);
-}
-
 // By a whole warp.
 __device__ float affinity(const SelectDrafts& op, int place, Token previous, Token candidate) {
   const float* hidden = row_of(op.hidden, place, op.rank);
@@ -58,7 +55,7 @@ __device__ float affinity(const SelectDrafts& op, int place, Token previous, Tok
   const std::uint16_t* after = row_of(op.successors, candidate, op.rank);
   float sum = 0;
   for (int i = lane_index(); i < op.rank; i += warp_lanes) {
-    sum += widen_bf16(before[i]) * hidden[i] * widen_bf16(after[i]);
+    sum += from_bf16(before[i]) * hidden[i] * from_bf16(after[i]);
   }
   return warp_reduce(sum, Sum());
 }

@@ -1,10 +1,10 @@
 // From a token's floats to its records (product.h). A lane takes 16 consecutive columns, so it
 // stores whole pieces and shares its scale with one or three neighbours.
 //
-//   Family::integer  64 bytes; then for each 32 columns a scale; then for each the scale × their
-//   sum Family::half     64 F16 numbers; then their unit (tiles.h) Family::fp8      the same, with
-//   each 16 columns in the order that widen_fp8 gives the weights Family::single   64 F16 numbers;
-//   their 64 remainders; their unit
+//   Family::integer  64 bytes; for each 32 columns a scale; for each the scale × their sum
+//   Family::half     64 F16 numbers; then their unit (tiles.h)
+//   Family::fp8      the same, with each 16 columns in the order that widen_fp8 gives the weights
+//   Family::single   64 F16 numbers; their 64 remainders; their unit
 #pragma once
 
 #include "engines/common/cuda/codes.cuh"

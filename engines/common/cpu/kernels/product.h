@@ -1,6 +1,6 @@
 // A block of tokens times one panel of weights, in any layout, and what comes after.
 //
-// A product decodes a piece of the panel once, into registers, and stream every token past
+// A product decodes a piece of the panel once, into registers, and streams every token past
 // it. One token and a hundred thus run the same code, and read the weights in one even stream.
 #pragma once
 
