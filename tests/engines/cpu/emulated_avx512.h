@@ -39,15 +39,6 @@ inline simde__m512 emulated_from_halves(simde__m256i packed) {
   return __builtin_bit_cast(simde__m512, values);
 }
 
-inline simde__m256i emulated_to_halves(simde__m512 packed, int /*rounding*/) {
-  const auto values = __builtin_bit_cast(std::array<float, 16>, packed);
-  std::array<std::uint16_t, 16> halves{};
-  for (int lane = 0; lane < 16; ++lane) {
-    halves[lane] = headgate::engine::to_f16(values[lane]);
-  }
-  return __builtin_bit_cast(simde__m256i, halves);
-}
-
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #define _mm512_cvtepi8_epi32 emulated_conversion<std::int8_t, std::int32_t, simde__m512i>
 #define _mm512_cvtepu8_epi32 emulated_conversion<std::uint8_t, std::int32_t, simde__m512i>
@@ -55,5 +46,4 @@ inline simde__m256i emulated_to_halves(simde__m512 packed, int /*rounding*/) {
 #undef _mm512_cvtepi32_epi8
 #define _mm512_cvtepi32_epi8 emulated_conversion<std::int32_t, std::int8_t, simde__m128i>
 #define _mm512_cvtph_ps emulated_from_halves
-#define _mm512_cvtps_ph emulated_to_halves
 // NOLINTEND(bugprone-reserved-identifier)

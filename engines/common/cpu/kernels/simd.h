@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "engines/common/cpu/kernels.h"
-#include "engines/common/weights/numbers.h"
 
 #if defined(HEADGATE_INTRINSICS_HEADER)
 #include HEADGATE_INTRINSICS_HEADER
@@ -124,7 +123,7 @@ Value swap_neighbours(Value value) {
 //   dot_vectors        vectors of a panel whose integer codes fit in registers for a whole piece
 //   dot_chains         independent sums of integer products that keep the multipliers busy
 //   fma                a × b + c, rounded alike wherever it is used
-//   load_f16, load_fp8 (the value ÷ 256), to_halves, to_bytes
+//   load_f16, load_fp8 (the value ÷ 256), to_bytes
 //   load_integers      widens signed or unsigned bytes, or unsigned 16-bit integers
 //   look_up            each byte, below 16, indexes a table
 //   dot_pairs          per lane, sum + the two products of signed 16-bit integers
@@ -162,10 +161,6 @@ Ints load_integers(const void* from) {
   const auto bytes = load<__m128i>(from);
   return as<Ints>(std::is_signed_v<Narrow> ? _mm512_cvtepi8_epi32(bytes)
                                            : _mm512_cvtepu8_epi32(bytes));
-}
-
-inline Vector<std::uint16_t> to_halves(Floats value) {
-  return as<Vector<std::uint16_t>>(_mm512_cvtps_ph(as<__m512>(value), _MM_FROUND_TO_NEAREST_INT));
 }
 
 inline Vector<std::int8_t> to_bytes(Ints value) {
@@ -218,10 +213,6 @@ Ints load_integers(const void* from) {
   const __m128i bytes = _mm_loadu_si64(from);
   return as<Ints>(std::is_signed_v<Narrow> ? _mm256_cvtepi8_epi32(bytes)
                                            : _mm256_cvtepu8_epi32(bytes));
-}
-
-inline Vector<std::uint16_t> to_halves(Floats value) {
-  return as<Vector<std::uint16_t>>(_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
 }
 
 inline Vector<std::int8_t> to_bytes(Ints value) {
@@ -293,11 +284,6 @@ inline Floats load_f16(const void* from) {
 
 inline Floats load_fp8(const void* from) {
   return from_halves(as<Words>(load_integers<std::int8_t>(from)) << 7 & 0xBFFFU);
-}
-
-inline Vector<std::uint16_t> to_halves(Floats value) {
-  return Vector<std::uint16_t>{to_f16(value[0]), to_f16(value[1]), to_f16(value[2]),
-                               to_f16(value[3])};
 }
 
 inline Vector<std::int8_t> to_bytes(Ints value) {
