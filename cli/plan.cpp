@@ -7,7 +7,7 @@
 #include <set>
 
 #include "engines/common/cpu/device.h"
-#include "engines/common/device/host_device.h"
+#include "engines/common/device/host_limits.h"
 #include "engines/fast-single/policy.h"
 #include "engines/tp-general/policy.h"
 #include "engines/tp-general/shard.h"

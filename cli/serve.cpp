@@ -14,7 +14,7 @@
 #include "cli/plan.h"
 #include "cli/presence.h"
 #include "cli/terminal.h"
-#include "engines/common/device/host_device.h"
+#include "engines/common/device/host_limits.h"
 #include "gateway/backends/secret_file.h"
 #include "gateway/gateway.h"
 #include "hub/hub.h"

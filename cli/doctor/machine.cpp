@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "engines/common/cpu/device.h"
-#include "engines/common/device/host_device.h"
+#include "engines/common/device/host_limits.h"
 
 namespace headgate::doctor {
 namespace {
