@@ -3,6 +3,8 @@
 #include <boost/json/parse.hpp>
 #include <fmt/core.h>
 
+#include "net/url.h"
+
 namespace headgate::hub {
 namespace {
 
@@ -41,8 +43,8 @@ RemoteFile read_entry(const json::object& entry) {
 Remote::Remote(const ModelName& name, Connection connection)
     : repository_(name.repository), transfer_(std::move(connection)) {
   try {
-    const Page page =
-        get_page(fmt::format("/api/models/{}/revision/{}", repository_, escape(name.revision)));
+    const Page page = get_page(fmt::format("/api/models/{}/revision/{}", repository_,
+                                           net::percent_encoded(name.revision)));
     commit_ = json::parse(page.body).at("sha").as_string();
     if (!is_hex(commit_, sha1_digits)) {
       throw std::invalid_argument("not a commit");
@@ -93,8 +95,9 @@ void Remote::list_files() {
 }
 
 void Remote::read(const RemoteFile& file, std::uint64_t from, const Transfer::Sink& sink) {
-  transfer_.get(fmt::format("/{}/resolve/{}/{}", repository_, commit_, escape(file.path, "/")),
-                from, sink);
+  transfer_.get(
+      fmt::format("/{}/resolve/{}/{}", repository_, commit_, net::percent_encoded(file.path, "/")),
+      from, sink);
 }
 
 }  // namespace headgate::hub

@@ -83,15 +83,6 @@ void with_retries(const std::function<void()>& attempt,
   }
 }
 
-std::string escape(std::string_view text, std::string_view keep) {
-  std::string escaped;
-  for (const char c : text) {
-    const std::shared_ptr<char> code(curl_easy_escape(nullptr, &c, 1), curl_free);
-    escaped += keep.find(c) != keep.npos ? std::string_view(&c, 1) : code.get();
-  }
-  return escaped;
-}
-
 Transfer::Transfer(Connection connection)
     : connection_(std::move(connection)), curl_(curl_easy_init(), curl_easy_cleanup) {
   CURL* curl = curl_.get();

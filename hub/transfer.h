@@ -26,9 +26,6 @@ struct Transient : Error {
 void with_retries(const std::function<void()>& attempt,
                   const std::function<std::uint64_t()>& reached = {});
 
-// Percent-encodes all but unreserved characters and those in `keep`.
-std::string escape(std::string_view text, std::string_view keep = "");
-
 class Transfer {
  public:
   // Gets each piece of the body with its place in the file. The first is at 0, whatever was asked

@@ -1,6 +1,8 @@
 #include "net/url.h"
 
+#include <boost/url/encode.hpp>
 #include <boost/url/parse.hpp>
+#include <boost/url/rfc/unreserved_chars.hpp>
 #include <fmt/core.h>
 
 namespace headgate::net {
@@ -32,6 +34,10 @@ Url parse_url(std::string_view text, const UrlKind& kind) {
     parts.query = std::string(url->encoded_query());
   }
   return parts;
+}
+
+std::string percent_encoded(std::string_view text, const char* keep) {
+  return boost::urls::encode(text, boost::urls::unreserved_chars + keep);
 }
 
 }  // namespace headgate::net

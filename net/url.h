@@ -38,4 +38,7 @@ struct BadUrl : std::runtime_error {
 // Throws BadUrl.
 Url parse_url(std::string_view text, const UrlKind& kind = http_url);
 
+// Encodes every byte but the unreserved characters and those in `keep`.
+std::string percent_encoded(std::string_view text, const char* keep = "");
+
 }  // namespace headgate::net

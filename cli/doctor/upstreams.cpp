@@ -8,6 +8,7 @@
 #include "gateway/backends/cloud.h"
 #include "gateway/backends/remote_link.h"
 #include "gateway/backends/survey.h"
+#include "net/url.h"
 
 namespace headgate::doctor {
 namespace {
@@ -77,7 +78,7 @@ Task<> ask_cloud(const config::Cloud& cloud, milliseconds patience, CloudFacts& 
     }
     // A list may come in pages, and may lack the aliases.
     if (facts.has_model == false) {
-      const std::string path = "/models/" + backends::percent_encoded(cloud.upstream_model);
+      const std::string path = "/models/" + net::percent_encoded(cloud.upstream_model);
       const http::Response single = co_await get(path, destination.key);
       facts.has_model = single.head.status == 200;
     }

@@ -4,11 +4,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <span>
 
 #include "gateway/api/json.h"
+#include "net/url.h"
 
 namespace headgate::backends {
 namespace {
@@ -168,7 +168,7 @@ Task<http::Response> fetch_with_key(const http::Client& client, const std::strin
 
 // llama.cpp's router mode needs the model's name, and loads that model unless it is told not to.
 std::string llama_query(const std::string& model, bool may_load) {
-  return "?model=" + percent_encoded(model) + (may_load ? "" : "&autoload=false");
+  return "?model=" + net::percent_encoded(model) + (may_load ? "" : "&autoload=false");
 }
 
 std::string naming(const std::string& model) {
@@ -195,16 +195,6 @@ Task<http::Response> fetch(const http::Client& client, http::RequestHead head, s
   response.head = co_await call.send(head, body);
   response.body = co_await call.read_all(max_reply_bytes);
   co_return response;
-}
-
-std::string percent_encoded(std::string_view text) {
-  std::string encoded;
-  for (const unsigned char byte : text) {
-    const bool unreserved =
-        std::isalnum(byte) != 0 || std::string_view("-._~").find(byte) != std::string_view::npos;
-    encoded += unreserved ? std::string(1, byte) : fmt::format("%{:02X}", byte);
-  }
-  return encoded;
 }
 
 Surveyor::Surveyor(const config::Engine& config, const Destination& destination,

@@ -30,8 +30,6 @@ struct StillLoading : std::runtime_error {
 Task<http::Response> fetch(const http::Client& client, http::RequestHead head,
                            std::string body = {});
 
-std::string percent_encoded(std::string_view text);
-
 class Surveyor {
  public:
   // Both outlive it.

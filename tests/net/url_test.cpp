@@ -47,5 +47,12 @@ TEST(Url, ANameThatStartsLikeLoopbackIsNeverTakenForIt) {
   }
 }
 
+// The expected values are those of Python's urllib.parse.quote.
+TEST(Url, EncodesAllButUnreservedCharactersAndThoseToKeep) {
+  EXPECT_EQ(percent_encoded("Az09-._~ /%+&?#é"), "Az09-._~%20%2F%25%2B%26%3F%23%C3%A9");
+  EXPECT_EQ(percent_encoded("a b/c:d", "/"), "a%20b/c%3Ad");
+  EXPECT_EQ(percent_encoded(""), "");
+}
+
 }  // namespace
 }  // namespace headgate::net
