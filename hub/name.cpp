@@ -2,12 +2,10 @@
 
 #include <algorithm>
 
+#include "gateway/text/printable.h"
+
 namespace headgate::hub {
 namespace {
-
-bool is_control(unsigned char c) {
-  return c < ' ' || c == 0x7f;
-}
 
 // The hub's own rule. It bars "--", which stands for the slash in a cache folder's name.
 bool is_name_part(std::string_view part) {
@@ -45,7 +43,7 @@ std::optional<ModelName> parse_name(std::string_view text) {
 }
 
 bool is_safe_path(std::string_view path) {
-  if (std::ranges::any_of(path, [](char c) { return is_control(c) || c == '\\'; })) {
+  if (path.find('\\') != path.npos || text::printable(path) != path) {
     return false;
   }
   for (std::size_t start = 0; start <= path.size();) {
@@ -62,10 +60,8 @@ bool is_hex(std::string_view text, std::size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == text.npos;
 }
 
-std::string printable(std::string_view text) {
-  std::string shown(text.substr(0, 300));
-  std::ranges::replace_if(shown, is_control, '?');
-  return shown;
+std::string excerpt(std::string_view said) {
+  return text::printable(said.substr(0, 300));
 }
 
 }  // namespace headgate::hub

@@ -24,6 +24,6 @@ bool is_hex(std::string_view text, std::size_t digits);
 inline constexpr std::size_t sha1_digits = 40;
 
 // A server's text, cut short and made harmless to a terminal.
-std::string printable(std::string_view text);
+std::string excerpt(std::string_view said);
 
 }  // namespace headgate::hub

@@ -29,8 +29,7 @@ constexpr std::string_view gguf = ".gguf";
 
 void require(const ModelName& name, const Files& files, const std::string& file) {
   if (!files.contains(file)) {
-    throw Error(
-        fmt::format("{} has no {}, which the model needs", name.repository, printable(file)));
+    throw Error(fmt::format("{} has no {}, which the model needs", name.repository, excerpt(file)));
   }
 }
 

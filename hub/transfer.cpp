@@ -128,7 +128,7 @@ std::string Transfer::get(const std::string& target, std::uint64_t from, const S
   }
   if (code != CURLE_OK) {
     const std::string message =
-        fmt::format("cannot get {} from the hub: {}", printable(target), curl_easy_strerror(code));
+        fmt::format("cannot get {} from the hub: {}", excerpt(target), curl_easy_strerror(code));
     if (is_transient(code)) {
       throw Transient(message + " (a proxy goes in HTTPS_PROXY, a mirror in HF_ENDPOINT)");
     }
@@ -145,9 +145,9 @@ std::string Transfer::header(const char* name) const {
 }
 
 void Transfer::fail_with_status(const std::string& target, long status) const {
-  std::string message = fmt::format("the hub answered {} for {}", status, printable(target));
+  std::string message = fmt::format("the hub answered {} for {}", status, excerpt(target));
   if (const std::string said = header("X-Error-Message"); !said.empty()) {
-    message += fmt::format(" ({})", printable(said));
+    message += fmt::format(" ({})", excerpt(said));
   }
   if (status == 408 || status == 429 || status >= 500) {
     curl_off_t wait = 0;

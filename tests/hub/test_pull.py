@@ -231,6 +231,15 @@ def test_a_file_name_cannot_leave_the_snapshot(pull, hub, tmp_path, name):
     assert not list(tmp_path.rglob("x.safetensors"))
 
 
+@pytest.mark.parametrize("code", [0x1B, 0x9B, 0x202E])
+def test_a_file_name_cannot_command_the_terminal(pull, hub, code):
+    name = f"a{chr(code)}2J.safetensors"
+    hub.files[name] = b"x"
+    hub.files[INDEX] = json.dumps({"weight_map": {"a": name}}).encode()
+    message = pull()
+    assert f"has no a\\u{code:04x}2J.safetensors" in message and chr(code) not in message
+
+
 def test_refuses_a_commit_that_is_not_a_hash(pull, hub):
     hub.commit = "../x"
     assert "not a Hugging Face hub's" in pull()
