@@ -172,12 +172,15 @@ Seconds parse_duration(std::string_view text) {
       "expected a time of up to 24h with its unit, such as 33ms, 1.5s or 2m, not `{}`", text));
 }
 
+bool share_a_device(const Engine& one, const Engine& other) {
+  return std::ranges::find_first_of(one.devices, other.devices) != one.devices.end();
+}
+
 bool take_turns(const Engine& one, const Engine& other) {
   const auto is_exclusive = [](const Engine& engine) {
     return engine.residency.exclusive.value_or(engine.devices[0] != "cpu");
   };
-  return one.is_child() && other.is_child() &&
-         std::ranges::find_first_of(one.devices, other.devices) != one.devices.end() &&
+  return one.is_child() && other.is_child() && share_a_device(one, other) &&
          (is_exclusive(one) || is_exclusive(other));
 }
 

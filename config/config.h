@@ -100,6 +100,8 @@ struct Engine {
   }
 };
 
+bool share_a_device(const Engine& one, const Engine& other);
+
 // Whether two engines cannot be loaded at once: they have a device in common, and one is exclusive.
 bool take_turns(const Engine& one, const Engine& other);
 

@@ -55,11 +55,10 @@ EngineModel::EngineModel(config::Engine config)
 
 void EngineModel::link_sharers(std::span<EngineModel> engines) {
   for (EngineModel& one : engines) {
-    const std::vector<std::string>& devices = one.config_.devices;
     one.sharers_.clear();
     for (EngineModel& other : engines) {
       if (&other != &one && other.health_ != Health::retired &&
-          std::ranges::find_first_of(devices, other.config_.devices) != devices.end()) {
+          config::share_a_device(one.config_, other.config_)) {
         one.sharers_.push_back(&other);
       }
     }

@@ -87,7 +87,7 @@ Findings describe(const config::Engine& entry, const engine::MemoryPlan& plan, i
 
 bool loaded_together(const config::Engine& one, const config::Engine& other) {
   return one.is_child() && other.is_child() && !config::take_turns(one, other) &&
-         std::ranges::find_first_of(one.devices, other.devices) != one.devices.end();
+         config::share_a_device(one, other);
 }
 
 class EngineFitter {

@@ -149,8 +149,7 @@ std::unique_ptr<Link> Workers::link_to(const config::Engine& engine) {
   for (const config::Engine& other : engines_) {
     if (other == engine || !config::take_turns(engine, other)) {
       ++beside;
-      sharers +=
-          std::ranges::find_first_of(engine.devices, other.devices) != engine.devices.end() ? 1 : 0;
+      sharers += config::share_a_device(engine, other) ? 1 : 0;
     }
   }
   add("--sharers", std::to_string(sharers));
