@@ -1,4 +1,4 @@
-headgate_library(plan SOURCES plan.cpp USES headgate_fast_single headgate_tp_general)
+headgate_library(plan SOURCES plan.cpp USES headgate_config headgate_fast_single headgate_tp_general)
 headgate_library(terminal SOURCES terminal.cpp USES headgate_characters)
 headgate_library(judge SOURCES doctor/finding.cpp doctor/judge_machine.cpp doctor/judge_upstreams.cpp
                        USES headgate_plan headgate_terminal)

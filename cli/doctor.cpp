@@ -124,6 +124,7 @@ void diagnose(const DoctorOptions& options) {
     report.add(judge_group(machine, group));
   }
   report.add(memory);
+  report.add(fit_host_caches(machine, engines));
   if (!selection.file && selection.model.empty()) {
     report.add({{Level::note, "plan", "no model was named",
                  "Add MODEL or --config FILE, to see whether it fits"}});

@@ -247,6 +247,25 @@ engine::EngineOptions options_of(const config::Engine& engine) {
           .devices = engine.devices};
 }
 
+void check_host_caches(const std::vector<config::Engine>& engines, std::size_t free_host_bytes) {
+  double total = 0;
+  for (const config::Engine& entry : engines) {
+    double together = 0;
+    for (const config::Engine& other : engines) {
+      if (&other == &entry || !config::take_turns(entry, other)) {
+        together += other.settings.host_cache.value_or(0);
+      }
+    }
+    total = std::max(total, together);
+  }
+  if (total > free_host_bytes) {
+    throw engine::DoesNotFit(fmt::format(
+        "the engines' host caches take {:.1f} GB together, and {:.1f} GB of memory is free. "
+        "Lower `host_cache` or --host-cache",
+        total / 1e9, free_host_bytes / 1e9));
+  }
+}
+
 std::string device_of(const engine::Card& card) {
   return fmt::format("cuda:{}", card.ordinal);
 }

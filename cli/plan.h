@@ -40,6 +40,10 @@ engine::MemoryPlan plan_engine(const config::Engine& entry, const engine::Progra
                                std::span<const engine::Card> cards, std::size_t free_host_bytes,
                                int sharers = 1);
 
+// Engines start together, so each would find room for its own host cache. Those that take turns
+// never hold theirs at once. Throws engine::DoesNotFit.
+void check_host_caches(const std::vector<config::Engine>& engines, std::size_t free_host_bytes);
+
 std::string device_of(const engine::Card& card);  // "cuda:0"
 
 // Whether two cards belong in one engine.

@@ -1,9 +1,7 @@
 // headgate serve: resolves the models, plans engines if the file names none, and runs the gateway.
-#include <fmt/core.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <optional>
 
 #include "cli/addresses.h"
@@ -22,26 +20,6 @@
 namespace headgate::cli {
 namespace {
 
-// Engines start together, so each would find room for its own. Those that take turns never hold
-// theirs at once.
-void check_host_caches(const std::vector<config::Engine>& engines) {
-  double total = 0;
-  for (const config::Engine& entry : engines) {
-    double together = 0;
-    for (const config::Engine& other : engines) {
-      if (&other == &entry || !config::take_turns(entry, other)) {
-        together += other.settings.host_cache.value_or(0);
-      }
-    }
-    total = std::max(total, together);
-  }
-  if (const std::size_t free = engine::free_host_bytes(); total > free) {
-    throw config::Error(fmt::format(
-        "the engines' host caches take {:.1f} GB together, and {:.1f} GB of memory is free",
-        total / 1e9, free / 1e9));
-  }
-}
-
 class Run {
  public:
   Run(const Selection& selection, const std::optional<std::string>& listen)
@@ -56,7 +34,7 @@ class Run {
     }
     choose_engines(config.engines);
     if (!std::exchange(started_, true)) {
-      check_host_caches(config.engines);
+      check_host_caches(config.engines, engine::free_host_bytes());
     }
     return config;
   }

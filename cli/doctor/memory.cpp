@@ -171,4 +171,11 @@ Findings fit_model(const Machine& machine, const cli::Selection& selection,
   }
 }
 
+Findings fit_host_caches(const Machine& machine, const std::vector<config::Engine>& engines) {
+  return fit_in(machine, "host cache", [&](const Room& room) {
+    cli::check_host_caches(engines, room.host_bytes);
+    return Findings();
+  });
+}
+
 }  // namespace headgate::doctor

@@ -17,4 +17,7 @@ Findings fit_engines(const Machine& machine, const std::vector<config::Engine>& 
 Findings fit_model(const Machine& machine, const cli::Selection& selection,
                    std::vector<config::Engine>& engines);
 
+// Finds nothing if they fit together.
+Findings fit_host_caches(const Machine& machine, const std::vector<config::Engine>& engines);
+
 }  // namespace headgate::doctor

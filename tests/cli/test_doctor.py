@@ -117,6 +117,18 @@ def test_memory_that_others_hold_is_told_from_memory_that_is_not_there(doctor, r
     )
 
 
+def test_host_caches_must_fit_together_unless_engines_take_turns(headgate, real_model, config):
+    def examine(size, **options):
+        engines = [engine(name, real_model, host_cache=size, **options) for name in "ab"]
+        return findings(headgate("doctor", *config(engines=engines)))
+
+    problem = "PROBLEM host cache: the engines' host caches take {} GB together.* -> Lower `host_"
+    assert re.search(problem.format("8000.0"), examine("4000GB"))
+    assert re.search(problem.format("4000.0"), examine("4000GB", exclusive=True))
+    fitting = examine("1MB")
+    assert "ok engine b" in fitting and "host cache:" not in fitting
+
+
 def test_it_plans_as_serve_does_and_downloads_nothing(headgate, real_model, tmp_path):
     said = findings(headgate("doctor", real_model, "--cpu", "--context", 777))
     assert "tp-general on the CPU: 16 streams, a context of 777 tokens" in said
