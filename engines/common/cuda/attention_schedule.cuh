@@ -76,16 +76,6 @@ class Item {
   int length = 0;
   int kv_head = 0;
   int start = 0;
-
- private:
-  __device__ static int running_sum(int value) {
-#pragma unroll
-    for (int distance = 1; distance < warp_lanes; distance *= 2) {
-      const int below = __shfl_sync(all_lanes, value, max(lane_index() - distance, 0));
-      value += lane_index() >= distance ? below : 0;
-    }
-    return value;
-  }
 };
 
 // A warp finds the block's next part. A block that begins inside an item leaves that one for last:

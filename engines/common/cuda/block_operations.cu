@@ -13,14 +13,6 @@ struct ConvolutionShared {
   float scales[max_block_taps];  // of the rows that the taps reach
 };
 
-__device__ float norm_scale(const Input& input, const float* row, int width, float* slots) {
-  float squares = 0;
-  for (int column = thread_index(); column < width; column += block_threads()) {
-    squares += row[column] * row[column];
-  }
-  return inverse_rms(block_reduce(squares, Sum(), slots), width, input.epsilon);
-}
-
 // A block of threads for each row.
 __global__ void __launch_bounds__(convolution_warps* warp_lanes, 1)
     convolution_kernel(BlockConvolution op) {
@@ -30,7 +22,8 @@ __global__ void __launch_bounds__(convolution_warps* warp_lanes, 1)
   const Input& input = op.input;
   for (int tap = 0; tap < taps; ++tap) {
     const float* values = row_of(input.values, row - tap, op.width);
-    const float scale = input.norm ? norm_scale(input, values, op.width, shared.slots) : 1;
+    const float scale =
+        input.norm ? block_inverse_rms(values, op.width, input.epsilon, shared.slots) : 1;
     if (thread_index() == 0) {
       shared.scales[tap] = scale;
     }

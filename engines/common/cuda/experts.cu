@@ -70,17 +70,6 @@ __device__ void choose(const ExpertsShape& shape, const float* router_logits, in
   }
 }
 
-// The sum of `value` over the lanes before this one.
-__device__ int sum_before(int value) {
-  int sum = value;
-#pragma unroll
-  for (int distance = 1; distance < warp_lanes; distance *= 2) {
-    const int earlier = __shfl_sync(all_lanes, sum, max(lane_index() - distance, 0));
-    sum += lane_index() >= distance ? earlier : 0;
-  }
-  return sum - value;
-}
-
 // One warp, with a run of experts for each lane. Each count becomes its expert's first slot.
 __device__ void list_groups(int experts, int group_size, int* counts, TokenGroup* groups) {
   const int first = experts * lane_index() / warp_lanes;
@@ -91,8 +80,8 @@ __device__ void list_groups(int experts, int group_size, int* counts, TokenGroup
     slot += counts[expert];
     group += ceil_div(counts[expert], group_size);
   }
-  slot = sum_before(slot);
-  group = sum_before(group);
+  slot = running_sum(slot) - slot;
+  group = running_sum(group) - group;
   for (int expert = first; expert < end; ++expert) {
     const int count = counts[expert];
     for (int done = 0; done < count; done += group_size) {

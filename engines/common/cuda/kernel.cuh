@@ -96,6 +96,16 @@ __device__ inline T warp_reduce(T value, Combine combine) {
   return value;
 }
 
+// The sum of `value` over this lane and those before it.
+__device__ inline int running_sum(int value) {
+#pragma unroll
+  for (int distance = 1; distance < warp_lanes; distance *= 2) {
+    const int below = __shfl_sync(all_lanes, value, max(lane_index() - distance, 0));
+    value += lane_index() >= distance ? below : 0;
+  }
+  return value;
+}
+
 // Every thread receives the result. It is also a barrier. `slots` is shared, one for each warp.
 template <class T, class Combine>
 __device__ inline T block_reduce(T value, Combine combine, T* slots) {
@@ -123,6 +133,16 @@ __device__ inline float silu(float x) {
 // What an RMS norm multiplies by.
 __device__ inline float inverse_rms(float sum_of_squares, int count, float epsilon) {
   return 1 / sqrtf(sum_of_squares / static_cast<float>(count) + epsilon);
+}
+
+// The same for a row, by the whole block. `slots` is as for block_reduce.
+__device__ inline float block_inverse_rms(const float* row, int width, float epsilon,
+                                          float* slots) {
+  float squares = 0;
+  for (int column = thread_index(); column < width; column += block_threads()) {
+    squares += row[column] * row[column];
+  }
+  return inverse_rms(block_reduce(squares, Sum(), slots), width, epsilon);
 }
 
 // An integer that orders as the float does, with −0 equal to 0.

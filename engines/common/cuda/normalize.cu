@@ -14,12 +14,7 @@ __global__ void __launch_bounds__(max_warps* warp_lanes) normalize_kernel(Normal
   float* to = row_of(operation.output, blockIdx.x, operation.stride);
   float scale = 1;
   if (input.norm != nullptr) {
-    float squares = 0;
-    for (int column = thread_index(); column < operation.width; column += block_threads()) {
-      squares += from[column] * from[column];
-    }
-    squares = block_reduce(squares, Sum(), shared_memory<float>());
-    scale = inverse_rms(squares, operation.width, input.epsilon);
+    scale = block_inverse_rms(from, operation.width, input.epsilon, shared_memory<float>());
   }
   for (int column = thread_index(); column < operation.width; column += block_threads()) {
     to[column] = input.norm != nullptr ? from[column] * scale * input.norm[column] : from[column];
