@@ -179,16 +179,15 @@ class Runner {
       return;
     }
     tally.memory.stop(Clock::now() - start);
+    // Before any sample is kept: without its count, a sample would flatter the decode rate.
+    for (Sample& sample : samples) {
+      if (sample.failure.empty()) {
+        count_early_tokens(sample, subject.prompts);
+      }
+    }
     for (Sample& sample : samples) {
       const auto kind = static_cast<std::size_t>(sample.expected.kind);
       tally.rounds[kind][round].push_back(std::move(sample));
-    }
-    for (std::vector<Round>& rounds : tally.rounds) {
-      for (Sample& sample : rounds[round]) {
-        if (sample.failure.empty()) {
-          count_early_tokens(sample, subject.prompts);
-        }
-      }
     }
   }
 

@@ -50,6 +50,8 @@ class Handler(BaseHTTPRequestHandler):
             if status := server.meet():
                 return self.reply(status, f"{self.headers['Authorization']} refused {text}")
             chunks = server.edit(chunks)
+        elif server.will_not_count(text):
+            return self.reply(500, "busy")
         events = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
         self.reply(200, events + "data: [DONE]\n\n")
 
@@ -65,7 +67,7 @@ def serve(count):
     """Starts a server that counts with the real tokenizer, and answers as it is told."""
     usual = {"log": [], "cached": 0, "most_output": 999, "count": count, "field": "content"}
     usual |= {"say": lambda _: [" zebra"] * 8, "edit": list, "meet": lambda: None}
-    usual |= {"model": {"id": "listed", "max_model_len": 4096}}
+    usual |= {"model": {"id": "listed", "max_model_len": 4096}, "will_not_count": lambda _: False}
     servers = []
 
     def start(**settings):
@@ -266,6 +268,15 @@ def test_failures_are_counted_and_no_file_holds_text_or_a_secret(serve, bench):
     prompts = [request.messages[0]["content"][:20] for request in server.log]
     for secret in [KEY, "in-path", "in-query", "zebra", "refused", *prompts]:
         assert secret not in done.json + done.html + done.stdout
+
+
+def test_a_round_whose_first_chunk_cannot_be_counted_gives_no_figure(serve, bench):
+    first, second = [" one two three", " four"], [" five six seven", " eight"]
+    server = serve(will_not_count=lambda text: text.endswith(" five six seven"))
+    server.say = lambda _: second if server.log else first
+    [row] = bench([server], "prose", "--warmups=0", "--runs=2", status=1).rows
+    assert row["failures"] == {"status 500, in counting tokens": 1}
+    assert [run is None for run in row["figures"]["wall_rate"]["runs"]] == [False, True]
 
 
 def test_a_server_or_a_load_that_cannot_be_measured_is_an_error(serve, bench):
