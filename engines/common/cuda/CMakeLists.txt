@@ -1,4 +1,6 @@
 headgate_library(cuda_loader SOURCES bus.cpp module.cpp nvml.cpp USES ${CMAKE_DL_LIBS})
+# The tests link the host twin in place of module.cpp alone.
+set_source_files_properties(module.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # The device. The module compiles it for cards, and the tests for the host twin.
 add_library(headgate_cuda_sources INTERFACE)
