@@ -248,15 +248,17 @@ engine::EngineOptions options_of(const config::Engine& engine) {
 }
 
 void check_host_caches(const std::vector<config::Engine>& engines, std::size_t free_host_bytes) {
+  const auto size = [](const config::Engine& entry) {
+    return entry.settings.host_cache.value_or(0);
+  };
+  std::vector<config::Engine> left = engines;
   double total = 0;
-  for (const config::Engine& entry : engines) {
-    double together = 0;
-    for (const config::Engine& other : engines) {
-      if (&other == &entry || !config::take_turns(entry, other)) {
-        together += other.settings.host_cache.value_or(0);
-      }
-    }
-    total = std::max(total, together);
+  while (!left.empty()) {
+    std::ranges::iter_swap(std::ranges::max_element(left, {}, size), left.end() - 1);
+    const config::Engine largest = std::move(left.back());
+    left.pop_back();
+    total += size(largest);
+    std::erase_if(left, [&](const auto& other) { return config::take_turns(largest, other); });
   }
   if (total > free_host_bytes) {
     throw engine::DoesNotFit(fmt::format(

@@ -186,3 +186,9 @@ def test_serve_says_why_it_cannot_start(build, real_model, gateway):
     assert "host caches take 8000.0 GB together" in complaint("--config", file)
     file.write_text(json.dumps({"engines": [one | {"exclusive": True} for one in engines]}))
     assert "host caches take 4000.0 GB together" in complaint("--config", file)
+    cards = [
+        engine(name, real_model, devices=[card], host_cache="4000GB")
+        for name, card in zip("abc", ["cuda:0", "cuda:1", "cuda:1"], strict=True)
+    ]
+    file.write_text(json.dumps({"engines": cards}))
+    assert "host caches take 8000.0 GB together" in complaint("--config", file)
