@@ -14,6 +14,7 @@
 #include "bench/suites/report.h"
 #include "bench/suites/run.h"
 #include "cli/commands.h"
+#include "cli/gateway_client.h"
 #include "cli/key_variable.h"
 
 namespace headgate::cli {
@@ -87,7 +88,8 @@ bench::Target make_target(const Options& options, std::size_t server) {
   return {.url = options.urls[server],
           .name = own("--name", options.names),
           .model = own("--model", options.models),
-          .key = variable.empty() ? "" : key_in_variable(variable),
+          .key = variable.empty() ? key_of_own_gateway(options.urls[server])
+                                  : key_in_variable(variable),
           .engine = own("--engine", options.engines),
           .raw = options.raw,
           .patience = std::chrono::seconds(options.timeout)};

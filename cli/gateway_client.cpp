@@ -88,6 +88,17 @@ std::string_view advice_for(CURLcode code) {
 
 }  // namespace
 
+std::string key_of_own_gateway(const std::string& url) {
+  const net::Url given = net::parse_url(url);
+  for (const Presence& gateway : running_gateways()) {
+    const net::Url own = read_url(gateway.url);
+    if (means(given, own) && given.host == own.host) {  // `localhost` may be another socket
+      return gateway.key;
+    }
+  }
+  return "";
+}
+
 GatewayClient::GatewayClient(const Whereabouts& where)
     : gateway_(locate(where)), curl_(curl_easy_init(), curl_easy_cleanup) {
   CURL* curl = curl_.get();

@@ -17,6 +17,9 @@ struct Whereabouts {
   std::optional<std::string> ca_file;
 };
 
+// The key for this run of the user's gateway at exactly that address; empty if none is there.
+std::string key_of_own_gateway(const std::string& url);
+
 class GatewayClient {
  public:
   explicit GatewayClient(const Whereabouts& where);

@@ -65,6 +65,18 @@ def test_its_user_needs_no_key_and_a_key_that_is_given_has_only_its_own_rights(k
         assert done.returncode == 1 and cause in done.stderr
 
 
+def test_bench_needs_no_key_for_its_users_gateway_and_sends_that_nowhere_else(keyed, headgate):
+    def bench(port):
+        url = f"http://127.0.0.1:{port}"
+        return headgate("bench", "prose", "--url", url, "--warmups=0", "--runs=1")
+
+    bench(keyed.port)
+    assert keyed.metric("requests_total", engine="far") > 0
+    with Provider() as stranger:
+        bench(stranger.server_port)
+    assert {call.headers["Authorization"] for call in stranger.surveys} == {None}
+
+
 def test_of_two_gateways_it_touches_only_the_one_that_is_named(
     build, keyed, server, headgate, tmp_path
 ):
