@@ -36,13 +36,15 @@ bool is(const Field& engine, config::EngineType type) {
   return engine["type"].is(config::to_string(type));
 }
 
-// An engine that takes turns may hold the card now, or take it for its next request.
+// An engine that takes turns may hold the card now, or take it for its next request. Another
+// program's server keeps it, paused or not.
 std::vector<std::string_view> other_users(const std::vector<std::string>& cards,
                                           const Field& status) {
   std::vector<std::string_view> names;
   for (const Field other : status["engines"].items()) {
     const std::vector<std::string> its = devices_of(other);
-    if (!is(other, Condition::paused) && !is(other, config::EngineType::remote) &&
+    const bool left = is(other, Condition::paused) && !is(other, config::EngineType::openai);
+    if (!left && !is(other, config::EngineType::remote) &&
         std::ranges::find_first_of(its, cards) != its.end()) {
       names.push_back(other["name"].text());
     }

@@ -3,6 +3,8 @@
 #include <boost/asio/io_context.hpp>
 #include <fmt/format.h>
 
+#include <set>
+
 #include "gateway/backends/remote_link.h"
 #include "gateway/backends/server_engine.h"
 #include "gateway/backends/token_engine.h"
@@ -42,11 +44,20 @@ void Fleet::configure(const std::vector<config::Engine>& engines, Clouds clouds)
   std::ranges::copy_if(before, std::back_inserter(gone), [&](router::EngineId id) {
     return std::ranges::count(engines, config_of(id)) == 0;
   });
+  std::set<std::string_view> paused_names;
+  for (const router::EngineId id : gone) {
+    if (paused(id)) {
+      paused_names.insert(config(id).name);
+    }
+  }
   std::ranges::for_each(gone, std::bind_front(&Keeper::retire, &keeper_));
   workers_.set_engines(engines);
   for (const config::Engine& entry : engines) {
     const auto kept = std::ranges::find(before, entry, config_of);
     present_.push_back(kept != before.end() ? *kept : add(entry));
+    if (paused_names.contains(entry.name)) {
+      keeper_.set_paused(present_.back(), true);
+    }
   }
   clouds_ = std::move(clouds);
   for (const auto& cloud : clouds_) {
@@ -55,6 +66,13 @@ void Fleet::configure(const std::vector<config::Engine>& engines, Clouds clouds)
   group_by_model();
   // Last, so that the requests which wait for them find their successors.
   std::ranges::for_each(gone, std::bind_front(&Queue::retire, &queue_));
+  keeper_.settle();
+}
+
+void Fleet::set_paused(std::span<const router::EngineId> ids, bool paused) {
+  for (const router::EngineId id : ids) {
+    keeper_.set_paused(id, paused);
+  }
   keeper_.settle();
 }
 

@@ -55,7 +55,8 @@ class Fleet {
   Clouds prepare(const config::Config& next) const;
 
   // An engine whose entry is unchanged goes on as it is. Any other finishes its requests and then
-  // stops, and new engines of this machine wait for that, since they may need its card.
+  // stops, and new engines of this machine wait for that, since they may need its card. One
+  // that has the name of a paused engine is paused too.
   void configure(const std::vector<config::Engine>& engines, Clouds clouds);
 
   void stop();
@@ -69,8 +70,7 @@ class Fleet {
   std::vector<const Model*> models() const;
 
   bool paused(router::EngineId id) const { return keeper_.paused(id); }
-  void pause(router::EngineId id) { keeper_.set_paused(id, true); }
-  void resume(router::EngineId id) { keeper_.set_paused(id, false); }
+  void set_paused(std::span<const router::EngineId> ids, bool paused);
 
   // Null if no cloud has that name.
   std::shared_ptr<const CloudEntry> find_cloud(std::string_view name) const;

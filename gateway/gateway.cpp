@@ -7,6 +7,8 @@
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 
+#include <csignal>
+
 #include "gateway/routes.h"
 #include "gateway/services.h"
 
@@ -24,6 +26,14 @@ void allow_all_descriptors() {
 // What one thread allocates another often frees, so an arena for each would only grow apart.
 void share_one_heap() {
   mallopt(M_ARENA_MAX, 1);
+}
+
+// The first load may download for hours. A SIGHUP meanwhile waits, where it would end the process.
+void hold_reloads(bool held) {
+  sigset_t hang_up;
+  sigemptyset(&hang_up);
+  sigaddset(&hang_up, SIGHUP);
+  pthread_sigmask(held ? SIG_BLOCK : SIG_UNBLOCK, &hang_up, nullptr);
 }
 
 std::optional<http::Identity> identity_of(const config::Config& config) {
@@ -68,6 +78,7 @@ class Gateway {
     milestones_.listening(as_bound());
     spdlog::info("listening on {}://{}", config.tls ? "https" : "http", server_.address());
     await_signal();
+    hold_reloads(false);
   }
 
   void run() {
@@ -181,6 +192,7 @@ void serve(const Loader& load, const std::filesystem::path& executable,
            const Milestones& milestones) {
   allow_all_descriptors();
   share_one_heap();
+  hold_reloads(true);
   Gateway(load, guarded(load()), executable, milestones).run();
 }
 

@@ -67,7 +67,6 @@ void Keeper::set_paused(EngineId id, bool paused) {
   if (paused) {
     members_.at(id).engine.pause();  // even one that has never loaded is down from now on
   }
-  settle();
 }
 
 void Keeper::changed() {
@@ -146,10 +145,21 @@ bool Keeper::depends_on_requests() const {
   });
 }
 
+// Until that one has gone, a pause of this one has freed nothing.
+bool Keeper::follows_one_that_leaves(EngineId id) const {
+  const config::Engine& entry = members_[id].entry;
+  return std::ranges::any_of(std::views::iota(EngineId{0}, id), [&](EngineId earlier) {
+    const Member& other = members_[earlier];
+    return other.retired && turns_.stage(earlier) != Stage::asleep &&
+           (other.entry.name == entry.name || config::share_a_device(other.entry, entry));
+  });
+}
+
 Condition Keeper::condition(EngineId id) const {
   const Stage stage = turns_.stage(id);
   if (turns_.paused(id)) {
-    return stage == Stage::asleep ? Condition::paused : Condition::draining;
+    const bool gone = stage == Stage::asleep && !follows_one_that_leaves(id);
+    return gone ? Condition::paused : Condition::draining;
   }
   if (turns_.failed(id)) {
     return Condition::down;

@@ -18,14 +18,14 @@ class Keeper {
 
   void stop();
 
-  // These two take effect at the next settle(). Engines are added in the order of their ids, with
+  // These three take effect at the next settle(). Engines are added in the order of their ids, with
   // nothing loaded, and both arguments outlive the keeper. A new engine of this machine waits for
   // those that have been retired, since it may need their memory.
   void add(const config::Engine& entry, backends::Engine& engine);
   void retire(router::EngineId id);  // it finishes its requests, and then stops
+  void set_paused(router::EngineId id, bool paused);
 
   bool paused(router::EngineId id) const { return turns_.paused(id); }
-  void set_paused(router::EngineId id, bool paused);
 
   // Brings the engines and the queue in line with what has happened. Not for an engine's observer.
   void settle();
@@ -54,6 +54,7 @@ class Keeper {
   void apply(router::EngineId id);
   void unload(router::EngineId id);
   bool depends_on_requests() const;
+  bool follows_one_that_leaves(router::EngineId id) const;
 
   Queue& queue_;
   router::Turns turns_;

@@ -60,22 +60,27 @@ Task<> health(Visit& visit) {
   co_await visit.exchange.respond(response);
 }
 
-// Of the engine that the body names, or of all.
-template <void (Fleet::*Operation)(router::EngineId)>
-Task<> operate(Visit& visit) {
+// Of the engine that the body names, or of all that the caller sees.
+template <bool Paused>
+Task<> set_paused(Visit& visit) {
   const std::string body = co_await visit.exchange.read_body();
   const api::Document document(body.empty() ? "{}" : body);
   Fleet& fleet = visit.services.fleet;
-  std::vector<router::EngineId> chosen = fleet.engines();
+  std::vector<router::EngineId> seen = fleet.engines();
+  std::erase_if(seen, [&](router::EngineId id) {
+    return !policy::may_ask_for(visit.caller, fleet.config(id).model);
+  });
+  std::vector<router::EngineId> chosen = seen;
   for (const api::Field member : api::Field(document).object().members()) {
     if (member.key() != "engine") {  // a misspelling must not reach every engine
       member.refuse("is unknown; the only field is 'engine'");
     }
-    chosen = {fleet.find_engine(fleet.engines(), member.text())};
+    chosen = {fleet.find_engine(seen, member.text())};
   }
+  fleet.set_paused(chosen, Paused);
   std::vector<std::string> names;
+  names.reserve(chosen.size());
   for (const router::EngineId id : chosen) {
-    (fleet.*Operation)(id);
     names.push_back('"' + fleet.engine(id).name() + '"');
   }
   const std::string listed = fmt::format(R"({{"engines":[{}]}})", fmt::join(names, ","));
@@ -112,8 +117,8 @@ constexpr Endpoint endpoints[] = {
     {"GET", "/v1/models", models, Door::keyed},
     {"GET", "/metrics", scrape, Door::keyed},
     {"GET", "/status", status, Door::keyed},
-    {"POST", "/admin/pause", operate<&Fleet::pause>, Door::admin},
-    {"POST", "/admin/resume", operate<&Fleet::resume>, Door::admin},
+    {"POST", "/admin/pause", set_paused<true>, Door::admin},
+    {"POST", "/admin/resume", set_paused<false>, Door::admin},
     {"GET", "/health", health, Door::open},
 };
 

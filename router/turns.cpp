@@ -20,7 +20,8 @@ void Turns::add(const config::Residency& residency, std::span<const EngineId> ri
 
 void Turns::set_paused(EngineId id, bool paused) {
   Seat& seat = seats_.at(id);
-  if (std::exchange(seat.paused, paused) == paused) {
+  const bool gave_up = !seat.is_loaded() && seat.health == Health::failed;
+  if (std::exchange(seat.paused, paused) == paused && !gave_up) {
     return;
   }
   seat.health = Health::loading;

@@ -47,7 +47,8 @@ class Turns {
   // Engines are numbered in the order of these calls. Rivals cannot be loaded together.
   void add(const config::Residency& residency, std::span<const EngineId> rivals);
 
-  // A paused engine vacates at once, on the understanding that it finishes its requests.
+  // A paused engine vacates at once, on the understanding that it finishes its requests. Resuming
+  // one that has failed and left its devices ends its rest.
   void set_paused(EngineId id, bool paused);
 
   // Call it whenever a report or the demand changes, and at the time that it returns.

@@ -43,6 +43,14 @@ TokenEngine::TokenEngine(std::unique_ptr<Link> link, Observer observer)
                 .released = observer_.released});
 }
 
+// It lives as long as the gateway, and a tokenizer with its cache can take 100 MB.
+void TokenEngine::stop() {
+  link_->stop();
+  if (paused_) {
+    codec_.reset();
+  }
+}
+
 const std::string& TokenEngine::failure() const {
   static const std::string paused = "it is paused";
   static const std::string loading = "it is loading";

@@ -21,7 +21,7 @@ class TokenEngine final : public Engine {
   // It counts as loading, but starts nothing until it is resumed.
   TokenEngine(std::unique_ptr<Link> link, Observer observer);
 
-  void stop() override { link_->stop(); }
+  void stop() override;
 
   const std::string& name() const override { return link_->name(); }
   State state() const override { return state_; }

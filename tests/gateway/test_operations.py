@@ -161,6 +161,66 @@ def test_a_pause_ends_the_process_and_a_resume_brings_it_back(build, real_model,
         assert gateway.wait_healthy().chat()[1]["x-headgate-engine"] == "e"
 
 
+def test_a_pause_outlives_a_change_of_the_entry(build, real_model, tmp_path):
+    def entries(context):
+        return {"engines": [engine(name, real_model, context=context) for name in "ab"]}
+
+    def states():
+        return [entry["state"] for entry in gateway.status()["engines"]]
+
+    with Gateway(build, tmp_path, entries(256)) as gateway:
+        gateway.wait_healthy().request("POST", "/admin/pause", {"engine": "a"})
+        reload(gateway, entries(512))
+        wait_until(lambda: states()[1] == "up")
+        assert states() == ["paused", "up"]
+        assert gateway.log().count("engine a is loading") == 1
+        gateway.request("POST", "/admin/resume")
+        wait_until(lambda: states() == ["up", "up"])
+
+
+def test_an_engine_is_not_called_paused_while_its_predecessor_runs(build, server, tmp_path):
+    def state():
+        return gateway.status()["engines"][0]["state"]
+
+    with Gateway(build, tmp_path, {"engines": [server.engine()]}) as gateway:
+        stream, go_on = hold_a_stream(gateway, server)
+        reload(gateway, {"engines": [server.engine(context=2048)]})
+        gateway.request("POST", "/admin/pause")
+        wait_until(lambda: gateway.metric("engine_up") == 0)
+        assert state() == "draining"
+        go_on.set()
+        assert text_of(stream) == "Held. From the cloud"
+        wait_until(lambda: state() == "paused")
+
+
+def test_an_admin_pauses_only_the_engines_of_its_models(build, server, tmp_path):
+    config = {
+        "engines": [server.engine("a", model="mine"), server.engine("b", model="theirs")],
+        "keys": [{"name": "k", "key_env": "K", "admin": True, "models": ["mine"]}],
+    }
+    with Gateway(build, tmp_path, config, env={"K": "its-secret"}, key="its-secret") as gateway:
+        assert json.loads(gateway.request("POST", "/admin/pause").body) == {"engines": ["a"]}
+        assert gateway.request("POST", "/admin/pause", {"engine": "b"}).status == 400
+        gateway.wait_healthy()
+
+
+def test_a_reload_during_the_first_load_waits_for_it(build, server, tmp_path):
+    def text(name):
+        return json.dumps({"engines": [server.engine(name)]})
+
+    os.mkfifo(file := tmp_path / "config.yaml")
+    command = [build / "headgate", "serve", "--listen", "127.0.0.1:0", "--config", file]
+    env = {**os.environ, "XDG_STATE_HOME": str(tmp_path)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
+        with file.open("w") as pipe:  # opens once the gateway reads
+            file.unlink()
+            file.write_text(text("second"))
+            process.send_signal(signal.SIGHUP)
+            pipe.write(text("first"))
+        assert any("engine second is up" in line for line in process.stderr)
+        process.terminate()
+
+
 def test_sigterm_lets_a_stream_finish_and_takes_no_new_request(build, server, tmp_path):
     with Gateway(build, tmp_path, {"engines": [server.engine()]}) as gateway:
         stream, go_on = hold_a_stream(gateway, server)

@@ -103,6 +103,8 @@ def test_a_model_that_cannot_load_says_why_and_gives_the_devices_back(
         assert refused.status == 503 and b"model.safetensors" in refused.read()
         assert gateway.chat()[1]["x-headgate-engine"] == "smol"
         assert states(gateway) == {"bad": "down", "smol": "up"}
+        gateway.request("POST", "/admin/resume", {"engine": "bad"})
+        assert states(gateway) == {"bad": "asleep", "smol": "up"}
 
 
 def test_an_idle_box_ends_its_worker_and_a_request_starts_another(build, real_model, tmp_path):
