@@ -126,7 +126,11 @@ card_architectures() {
 # configure FOLDER ARCHITECTURES [CMAKE OPTION...]
 configure() {
   local architectures=$2
-  command -v nvcc >/dev/null || architectures=
+  if [[ -n $architectures ]] && ! command -v nvcc >/dev/null; then
+    say "there is no nvcc, so this build is for the CPU alone. For a card, install the CUDA" \
+      "Toolkit, or set CUDA_HOME to it"
+    architectures=
+  fi
   cmake -S "$root" -B "$1" -G Ninja --log-level=WARNING \
     -DHEADGATE_CUDA_ARCHITECTURES="$architectures" -DHEADGATE_WERROR="${HEADGATE_WERROR:-OFF}" \
     "${@:3}" >/dev/null

@@ -22,10 +22,12 @@ def lines(text):
 
 
 def bare(words):
-    """Without the variables and the `sudo` before it, and the redirections after it."""
+    """Without the variables and the `sudo` or `systemd-run` before it, and the redirections after it."""
     words = list(itertools.dropwhile(ASSIGNMENT.match, words))
     if words[:1] == ["sudo"]:
         return bare(words[3:] if words[1:2] == ["-u"] else words[1:])
+    if words[:1] == ["systemd-run"]:
+        return list(itertools.dropwhile(lambda word: word.startswith("-"), words[1:]))
     return list(itertools.takewhile(lambda word: not REDIRECTION.match(word), words))
 
 
