@@ -53,6 +53,22 @@ def test_an_engine_loads_for_a_request_and_its_process_ends_when_it_is_idle(
         assert gateway.metric("engine_restarts_total") == 0
 
 
+def test_serve_on_demand_loads_nothing_before_the_first_request(build, real_model, tmp_path):
+    arguments = [real_model, "--cpu", "--context", "256", "--on-demand"]
+    with Gateway(build, tmp_path, arguments=arguments) as gateway:
+        assert set(states(gateway.wait_healthy()).values()) == {"asleep"}
+        assert loads(gateway) == []
+        assert gateway.chat()[0].choices[0].message.content
+        assert [is_running(pid) for _, pid in loads(gateway)] == [True]
+
+
+def test_serve_unload_after_loads_at_the_start_and_ends_idle_processes(build, real_model, tmp_path):
+    arguments = [real_model, "--cpu", "--context", "256", "--unload-after", "100ms"]
+    with Gateway(build, tmp_path, arguments=arguments) as gateway:
+        wait_until(lambda: set(states(gateway.wait_healthy()).values()) == {"asleep"})
+        assert {is_running(pid) for _, pid in loads(gateway)} == {False}
+
+
 def test_two_models_take_turns_under_streams_and_every_answer_is_whole(build, real_model, tmp_path):
     config = {
         "engines": [small(name, real_model, exclusive=True, max_concurrency=2) for name in "ab"]

@@ -35,6 +35,13 @@ TEST_F(Supervised, AChildThatNeverLoadsIsReplacedAndTheNextGetsLonger) {
   run_until([this] { return subject->engine.failure() == "it had not loaded after 0.04 s"; });
 }
 
+// Vitals come once a second, so a silence that they ended would never reach this limit.
+TEST_F(Supervised, VitalsAreNoProgress) {
+  watch(child(SCRIPTED_ENGINE, {.command = {"stuck"}, .silence = 2s, .back_off = at_once}));
+  run_until([this] { return subject->engine.vitals() != nullptr; });
+  EXPECT_THAT(ask("a"), HasSubstr("no progress for 2 s"));
+}
+
 TEST_F(Supervised, ACardThatKeepsFailingIsReportedAsLost) {
   watch(child(SCRIPTED_ENGINE, {.back_off = at_once, .cards = {"cuda:1"}}));
   for (int failure = 1; failure < 3; ++failure) {

@@ -3,12 +3,15 @@
 //
 // "S", a count and a text recites that text, a byte a step, with "?" for the last bit of the seed.
 // Unless the request is resumed, the engine exits after `count` bytes.
+//
+// With "stuck" before its socket, it answers nothing, and has new vitals at each look.
 #include <fmt/core.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 #include "engines/protocol/worker.h"
@@ -142,12 +145,24 @@ class Scripted : public Engine {
   int cancelled_ = 0;
 };
 
+class Stuck final : public Scripted {
+ public:
+  void receive(GatewayMessage /*message*/) override {}
+  std::optional<Vitals> vitals() const override { return Vitals{.preemptions = ++looks_}; }
+
+ private:
+  mutable std::int64_t looks_ = 0;
+};
+
 }  // namespace
 }  // namespace headgate::protocol
 
-int main(int /*argc*/, char** argv) try {
+int main(int argc, char** argv) try {
   using namespace headgate::protocol;
-  serve_engine(argv[1], [] { return std::make_unique<Scripted>(); });
+  const bool stuck = argv[1] == std::string_view("stuck");
+  serve_engine(argv[argc - 1], [stuck]() -> std::unique_ptr<Engine> {
+    return stuck ? std::make_unique<Stuck>() : std::make_unique<Scripted>();
+  });
 } catch (const std::exception&) {
   return EXIT_FAILURE;
 }
