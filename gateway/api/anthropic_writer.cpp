@@ -143,49 +143,10 @@ void forward(JsonWriter& json, const Field& source, const Upstream& upstream) {
     const bool rewritten =
         may_be_among(key, {"stream", "messages", "tools", "thinking", "output_config",
                            "context_management", "temperature", "top_p", "top_k"});
-    if (!rewritten && !is_withheld(key, upstream)) {
-      json.set(key, Raw{member.raw()});
+    if (!rewritten) {
+      forward_member(json, member, upstream);
     }
   }
-}
-
-// Whether it holds, at any depth, a file or an image: a few bytes can stand for many tokens.
-bool holds_media(const Field& field) {
-  if (!field.is_object() && !field.is_array()) {
-    return false;
-  }
-  if (field.is_object()) {
-    const Field source = field["source"];
-    const Field type = field["type"];
-    if ((type.is("document") || type.is("image")) && source.is_object() &&
-        !source["type"].is("text") && !source["type"].is("content")) {
-      return true;
-    }
-  }
-  for (const Field child : field.is_array() ? field.items() : field.members()) {
-    // A call's input is only text to the model.
-    if ((field.is_array() || child.key() != "input") && holds_media(child)) {
-      return true;
-    }
-  }
-  return false;
-}
-
-// The Request has each image of a user or a tool, and refuses their files. It takes the rest of
-// what an assistant wrote, and all of `system`, for text.
-bool holds_uncounted_media(const Field& source) {
-  for (const Field message : source["messages"].items()) {
-    const Field content = message["content"];
-    if (!message["role"].is("assistant") || !content.is_array()) {
-      continue;
-    }
-    for (const Field block : content.items()) {
-      if (!block["type"].is("image") && holds_media(block)) {
-        return true;
-      }
-    }
-  }
-  return holds_media(source["system"]);
 }
 
 void write_tool(JsonWriter& json, const boost::json::value& tool) {
@@ -257,9 +218,6 @@ Lack lack(const Request& request, const Upstream& upstream) {
   }
   if (conversation->continues && !model.continues) {
     return "the start of an answer to continue";
-  }
-  if (upstream.paid && holds_uncounted_media(source_in(request, Api::messages))) {
-    return "a file or an image inside an assistant's block or 'system'";
   }
   return std::nullopt;
 }

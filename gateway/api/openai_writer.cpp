@@ -46,10 +46,6 @@ const Keys reasoning_controls{"reasoning_effort",
                               "thinking_budget_tokens",
                               "reasoning_budget_tokens"};
 
-Field source_of(const Request& request) {
-  return source_in(request, Api::chat).otherwise(source_in(request, Api::completions));
-}
-
 bool is_cloud_api(Flavour flavour) {
   return flavour == Flavour::openai || flavour == Flavour::deepseek;
 }
@@ -189,7 +185,7 @@ void write_conversation(JsonWriter& json, const Request& request, Flavour flavou
   if (conversation.continues && (flavour == Flavour::vllm || flavour == Flavour::sglang)) {
     json.set("continue_final_message", true).set("add_generation_prompt", false);
   }
-  write_tools(json, conversation, source_of(request), flavour);
+  write_tools(json, conversation, forwarded_body(request, flavour), flavour);
   if (conversation.format) {
     write_format(json, *conversation.format, request);
   }
@@ -284,7 +280,7 @@ Lack lack(const Request& request, const Upstream& upstream) {
 }
 
 void write_request(JsonWriter& json, const Request& request, const Upstream& upstream) {
-  const Field source = source_of(request);
+  const Field source = forwarded_body(request, upstream.flavour);
   json.set("model", upstream.model);
   // Of a server that we do not know, the client knows more than we do.
   const bool respell = !source || upstream.flavour != Flavour::other;
@@ -302,9 +298,8 @@ void write_request(JsonWriter& json, const Request& request, const Upstream& ups
   json.end();
   for (const Field member : source.members()) {
     const std::string_view key = member.key();
-    if (!may_be_among(key, rewritten) && !is_withheld(key, upstream) &&
-        !(respell && may_be_among(key, reasoning_controls))) {
-      json.set(key, Raw{member.raw()});
+    if (!may_be_among(key, rewritten) && !(respell && may_be_among(key, reasoning_controls))) {
+      forward_member(json, member, upstream);
     }
   }
 }

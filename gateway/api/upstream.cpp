@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "gateway/api/fields.h"
+#include "gateway/api/surcharges.h"
 #include "gateway/api/upstream_parts.h"
 #include "net/url.h"
 
@@ -29,30 +30,6 @@ const Keys overriding{"max_tokens",
                       "preset",
                       "lora_path"};
 
-// Providers bill for these beyond the price of tokens, or for tokens that the body does not show.
-// Some are refused when a request is read, but only in this spelling.
-const Keys surcharged{"service_tier",
-                      "speed",
-                      "billing_policy",
-                      "provider",
-                      "inference_geo",
-                      "prediction",
-                      "audio",
-                      "modalities",
-                      "plugins",
-                      "search_parameters",
-                      "enable_search",
-                      "web_search_options",
-                      "enable_code_interpreter",
-                      "container",
-                      "mcp_servers",
-                      "data_sources",
-                      "cached_content",
-                      "compaction",
-                      "resumption",
-                      "thread",
-                      "extra_body"};
-
 // A client that asked for a local model has not asked a provider to know who it is, or to keep
 // what it said.
 const Keys personal{"user",     "user_id", "safety_identifier", "user_security_context",
@@ -67,12 +44,16 @@ void show_headers(JsonWriter& json, const http::Headers& headers) {
   json.end();
 }
 
-// These set the price, and to leave them out would send the prompt where the client forbids.
-Lack lack_of_any_cloud(const Request& request) {
-  const Field body = body_of(request);
-  return body["provider"] || body["inference_geo"]
-             ? Lack("a choice of 'provider' or 'inference_geo'")
-             : Lack();
+std::optional<Error> obstacle_given(const Request& request, const Upstream& upstream,
+                                    const Surcharges& surcharges) {
+  const Lack lack = upstream.flavour == Flavour::anthropic ? anthropic::lack(request, upstream)
+                                                           : openai::lack(request, upstream);
+  if (!lack && !surcharges.lack) {
+    return std::nullopt;
+  }
+  return Error(
+      400, "unsupported_parameter",
+      fmt::format("the server of this model cannot be sent {}", lack ? *lack : *surcharges.lack));
 }
 
 }  // namespace
@@ -81,10 +62,29 @@ Field source_in(const Request& request, Api api) {
   return request.api == api ? body_of(request) : Field();
 }
 
+Field forwarded_body(const Request& request, Flavour flavour) {
+  return flavour == Flavour::anthropic
+             ? source_in(request, Api::messages)
+             : source_in(request, Api::chat).otherwise(source_in(request, Api::completions));
+}
+
 bool is_withheld(std::string_view key, const Upstream& upstream) {
   // A second `headers` would hide the first from the screen.
   return key == "headers" || may_be_among(key, overriding) ||
-         (upstream.paid && (may_be_among(key, surcharged) || may_be_among(key, personal)));
+         (upstream.paid && (is_surcharged(key) || may_be_among(key, personal)));
+}
+
+void forward_member(JsonWriter& json, const Field& member, const Upstream& upstream) {
+  const std::string_view key = member.key();
+  if (is_withheld(key, upstream)) {
+    return;
+  }
+  if (upstream.paid && member.is_object() && may_be_among(key, {"reasoning"})) {
+    copy_members(json.object(key), member, {"mode"});  // OpenRouter's "pro" is a dearer model
+    json.end();
+  } else {
+    json.set(key, Raw{member.raw()});
+  }
 }
 
 void for_each_allowed_tool(const Conversation& conversation,
@@ -108,23 +108,16 @@ Flavour cloud_flavour(std::string_view url) {
 }
 
 std::optional<Error> obstacle(const Request& request, const Upstream& upstream) {
-  Lack lack = upstream.flavour == Flavour::anthropic ? anthropic::lack(request, upstream)
-                                                     : openai::lack(request, upstream);
-  if (!lack && upstream.paid) {
-    lack = lack_of_any_cloud(request);
-  }
-  if (!lack) {
-    return std::nullopt;
-  }
-  return Error(400, "unsupported_parameter",
-               fmt::format("the server of this model cannot be sent {}", *lack));
+  return obstacle_given(request, upstream, find_surcharges(request, upstream));
 }
 
 UpstreamRequest::UpstreamRequest(const Request& request, const Upstream& upstream)
     : flavour_(upstream.flavour), limit_name_("max_tokens") {
-  if (std::optional<Error> error = obstacle(request, upstream)) {
+  const Surcharges surcharges = find_surcharges(request, upstream);
+  if (std::optional<Error> error = obstacle_given(request, upstream, surcharges)) {
     throw Error(std::move(*error));
   }
+  asks_for_cache_ = surcharges.asks_for_cache;
   const std::size_t source_bytes = request.source ? Field(*request.source).raw().size() : 0;
   content_.reserve(source_bytes + source_bytes / 8 + 256);
   JsonWriter json(content_);

@@ -38,7 +38,7 @@ Flavour cloud_flavour(std::string_view url);
 struct Upstream {
   Flavour flavour = Flavour::other;
   std::string model;
-  bool paid = false;  // then nothing is sent that it would bill beyond the price of tokens
+  bool paid = false;  // then nothing is sent that it is known to bill beyond the price of tokens
 };
 
 // Why that server cannot give what the request asks, as a 400; nothing if it can. Whether it
@@ -60,6 +60,9 @@ class UpstreamRequest {
   // A JSON object of all that will be sent, but for the output limit and the thinking budget.
   const std::string& content() const { return content_; }
 
+  // Whether it asks a paid server to cache the prompt.
+  bool asks_for_cache() const { return asks_for_cache_; }
+
   // Without a limit the server's own applies. Anthropic has none, so it must be given one.
   std::string body(std::optional<std::int32_t> max_tokens) &&;
   std::string body(std::optional<std::int32_t> max_tokens) const& {
@@ -72,6 +75,7 @@ class UpstreamRequest {
   std::string_view limit_name_;
   http::Headers headers_;
   std::string content_;
+  bool asks_for_cache_ = false;
   std::optional<std::int32_t> thinking_budget_;  // Anthropic's, which must be below the limit
   std::size_t thinking_begin_ = 0;  // of the member that lacks it, the last of content_
 };

@@ -16,8 +16,14 @@ namespace headgate::api {
 // The client's own body if it is written in that API, or else absent.
 Field source_in(const Request& request, Api api);
 
+// The same, for any API of that server.
+Field forwarded_body(const Request& request, Flavour flavour);
+
 // Whether a member of the client's body stays behind, whatever the API.
 bool is_withheld(std::string_view key, const Upstream& upstream);
+
+// Copies such a member into an open object, but for what stays behind.
+void forward_member(JsonWriter& json, const Field& member, const Upstream& upstream);
 
 inline std::string_view effort_name(Effort effort) {
   return effort_names.at(static_cast<std::size_t>(effort));

@@ -88,8 +88,9 @@ TEST(UpstreamRequest, APaidServerIsSentNothingThatCostsMoreThanTokens) {
 }
 
 TEST(UpstreamRequest, NoApiGivesACloudASurchargeOrTheClientsIdentity) {
-  for (const char* key : {"models", "fallbacks", "plugins", "compaction", "extra_body", "Provider",
-                          "Web_Search_Options", "user", "safety_identifier", "metadata", "store"}) {
+  for (const char* key :
+       {"models", "fallbacks", "plugins", "compaction", "extra_body", "Provider",
+        "Web_Search_Options", "deferred_tools", "user", "safety_identifier", "metadata", "store"}) {
     const std::string fields = "'x_new':1,'" + std::string(key) + "':{}";
     for (const json::object& body : {sent(hello(chat, fields), Flavour::other, true),
                                      sent(hello(messages, fields), Flavour::anthropic, true)}) {
@@ -98,6 +99,32 @@ TEST(UpstreamRequest, NoApiGivesACloudASurchargeOrTheClientsIdentity) {
     }
   }
   EXPECT_EQ(sent(hello(chat, "'user':'me'"), Flavour::vllm).at("user"), "me");
+}
+
+TEST(UpstreamRequest, APaidServerGetsAllOfReasoningButItsMode) {
+  const std::string fields = "'reasoning':{'effort':'low','mode':'pro','Mode':'pro','x':1}";
+  const Request request = hello(chat, fields);
+  EXPECT_EQ(sent(request, Flavour::other, true).at("reasoning"), tree("{'effort':'low','x':1}"));
+  EXPECT_EQ(sent(hello(messages, fields), Flavour::anthropic, true).at("reasoning"),
+            tree("{'effort':'low','x':1}"));
+  EXPECT_EQ(sent(request, Flavour::other).at("reasoning").at("mode"), "pro");
+}
+
+TEST(UpstreamRequest, ItAsksForACacheOnlyIfAMarkLeaves) {
+  const auto asks = [](const Request& request) {
+    return UpstreamRequest(request, {.paid = true}).asks_for_cache();
+  };
+  EXPECT_TRUE(asks(hello(chat, "'cache_control':{'type':'ephemeral','ttl':'1h'}")));
+  EXPECT_TRUE(asks(hello(chat, "'prompt_cache_options':{'ttl':'30m'}")));
+  EXPECT_TRUE(
+      asks(hello(chat, "'tools':[{'function':{'name':'f'},'cache_control':{'ttl':'5m'}}]")));
+  EXPECT_TRUE(asks(parse(chat, R"({'messages':[{'role':'user','images':[],'content':[
+      {'type':'text','text':'a','prompt_cache_breakpoint':{'mode':'explicit'}}]}]})")));
+  EXPECT_FALSE(asks(hello(chat, "'cache_control':null,'prompt_cache_key':'cache_control'")));
+  EXPECT_FALSE(asks(hello(chat, "'extra_body':{'cache_control':{'ttl':'12h'}}")));
+  EXPECT_FALSE(asks(hello(messages, "'cache_control':{'ttl':'12h'}")));  // which is translated
+  EXPECT_FALSE(asks(hello(chat, R"('tools':[{'function':{'name':'f',
+      'parameters':{'properties':{'cache_control':{'ttl':'12h'}}}}}])")));
 }
 
 TEST(UpstreamRequest, AMemberWhoseKeyComesAgainDoesNotLeave) {
@@ -200,6 +227,16 @@ TEST(UpstreamRequest, WhatAServerCannotGiveIsAnObstacle) {
       {hello(chat, "'provider':{}"), {.paid = true}},
       {hello(messages, "'provider':{}"), {Flavour::anthropic, "", true}},
       {hello(responses, "'provider':{}"), {.paid = true}},
+      {hello(chat, "'prompt_cache_options':{'ttl':'12h'}"), {.paid = true}},
+      {parse(chat, R"({'messages':[{'role':'user','content':[{'type':'text','text':'a',
+          'prompt_cache_breakpoint':{'mode':'explicit','ttl':'12h'}}]}]})"),
+       {.paid = true}},
+      {parse(chat, "{'messages':[{'role':'assistant','images':[{'image_url':{'url':'u'}}]}]}"),
+       {.paid = true}},
+      {parse(messages, R"({'messages':[{'role':'assistant','content':[{'type':'compaction',
+          'tool_changes':[{'type':'tool_addition','tool':{'type':'tool_definition',
+          'definition':{'type':'web_search_20250305'}}}]}]},{'role':'user','content':'a'}]})"),
+       {Flavour::anthropic, "", true}},
       {hello(chat, forced), {Flavour::ollama}},
       {hello(chat, forced), {Flavour::anthropic, "claude-sonnet-5-5"}},
       {hello(chat, "'n':2"), {Flavour::deepseek}},
