@@ -235,8 +235,10 @@ Price read_price(const Value& value, CloudType type) {
   if (price.cached_input > price.input) {
     value.fail("`cached_input` is above `input`; are they swapped?");
   }
-  // The dearer of Anthropic's two lifetimes, since the client chooses.
-  price.cache_write = type == CloudType::anthropic ? 2 * price.input : 0;
+  // Anthropic is known to bill writes, so every request reserves them. Most others bill none.
+  if (type == CloudType::anthropic) {
+    price.cache_write = price.cache_write_or_default();
+  }
   read_into(price.cache_write, value, "cache_write", &Value::amount);
   return price;
 }

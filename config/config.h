@@ -110,7 +110,12 @@ struct Price {
   double input = 0;
   double cached_input = 0;
   double output = 0;
-  double cache_write = 0;  // of input that the provider stores; 0 for the price of other input
+  // Of input that the provider stores, which never costs less than other input. If unset, a write
+  // is charged at twice `input`, but reserved only for a request that asks for caching.
+  std::optional<double> cache_write;
+
+  // The default is that of an hour's cache, the longest that a client may choose.
+  double cache_write_or_default() const { return cache_write.value_or(2 * input); }
   bool operator==(const Price&) const = default;
 };
 

@@ -79,13 +79,14 @@ Task<bool> Overflow::run_on(const CloudEntry& cloud, RequestClass request_class,
   std::optional<api::UpstreamRequest> written;
   std::variant<policy::Permit, policy::Hold> verdict = policy::Hold::unscreened;
   const std::function<void()> ask_policy = [&] {
-    const policy::Outbound outbound{
-        .turn = turn_,
-        .body = written.emplace(request_, cloud.backend.upstream()).content(),
-        .agent = request_class == RequestClass::agent,
-        .max_tokens = request_.max_tokens,
-        .choices = request_.choices(),
-        .images = count_images(request_)};
+    written.emplace(request_, cloud.backend.upstream());
+    const policy::Outbound outbound{.turn = turn_,
+                                    .body = written->content(),
+                                    .agent = request_class == RequestClass::agent,
+                                    .max_tokens = request_.max_tokens,
+                                    .choices = request_.choices(),
+                                    .images = count_images(request_),
+                                    .asks_for_cache = written->asks_for_cache()};
     verdict = services.egress.decide(outbound, cloud.config, std::chrono::system_clock::now());
   };
   co_await services.policy_thread.run(ask_policy);

@@ -30,10 +30,11 @@ Money cost(const Usage& usage, const config::Price& price) {
   const auto at = [](std::int64_t tokens, double per_million) {
     return static_cast<double>(tokens) * per_million / 1e6;
   };
-  return to_money(at(usage.prompt_tokens - usage.cached_tokens, price.input) +
-                  at(usage.cached_tokens, price.cached_input) +
-                  at(usage.cache_write_tokens, std::max(price.cache_write - price.input, 0.0)) +
-                  at(usage.output_tokens, price.output));
+  return to_money(
+      at(usage.prompt_tokens - usage.cached_tokens, price.input) +
+      at(usage.cached_tokens, price.cached_input) +
+      at(usage.cache_write_tokens, std::max(price.cache_write_or_default() - price.input, 0.0)) +
+      at(usage.output_tokens, price.output));
 }
 
 // Those that a budget sets on a request of that class.
@@ -165,10 +166,11 @@ std::variant<Permit, Hold> Egress::reserve(const Outbound& request, const Caller
 
   const std::int64_t input =
       std::ssize(request.body) + template_tokens + request.images * image_tokens;
+  const bool may_write = cloud.price.cache_write.has_value() || request.asks_for_cache;
   const auto most_at = [&](std::int64_t limit) {
     return cost({.prompt_tokens = input,
                  .output_tokens = limit * std::max(request.choices, 1),
-                 .cache_write_tokens = input},
+                 .cache_write_tokens = may_write ? input : 0},
                 cloud.price);
   };
   std::int64_t limit =

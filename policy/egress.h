@@ -45,6 +45,7 @@ struct Outbound {
   std::optional<std::int64_t> max_tokens;  // the client's own limit
   std::int32_t choices = 1;
   std::int64_t images = 0;
+  bool asks_for_cache = false;
 };
 
 struct Usage {

@@ -89,6 +89,28 @@ TEST_F(Spending, ImagesAndWritesToAProvidersCacheAreReservedAndCharged) {
   EXPECT_DOUBLE_EQ(egress.spent(noon)->today, (10 * 10 + 900 * 1 + 90 * 20) / 1e6);
 }
 
+TEST_F(Spending, AWriteWithNoPriceCostsTwiceTheInputAndIsReservedOnlyIfAskedFor) {
+  settings.cloud[0].price = {.input = 10};
+  Egress egress(settings);
+  Permit permit = std::get<Permit>(ask(egress, noon));
+  EXPECT_DOUBLE_EQ(egress.spent(noon)->today, (27 + 1024) * 10 / 1e6);
+  permit.settle({.prompt_tokens = 1000, .cache_write_tokens = 900});
+  EXPECT_DOUBLE_EQ(egress.spent(noon)->today, (100 * 10 + 900 * 20) / 1e6);
+  request.asks_for_cache = true;
+  EXPECT_EQ(answer(egress, noon + 24h), "permit");
+  EXPECT_DOUBLE_EQ(egress.spent(noon + 24h)->today, (27 + 1024) * 20 / 1e6);
+}
+
+TEST_F(Spending, AWritePricedAtZeroCostsAsOtherInput) {
+  settings.cloud[0].price = {.input = 10, .cache_write = 0.0};
+  request.asks_for_cache = true;
+  Egress egress(settings);
+  Permit permit = std::get<Permit>(ask(egress, noon));
+  EXPECT_DOUBLE_EQ(egress.spent(noon)->today, (27 + 1024) * 10 / 1e6);
+  permit.settle({.prompt_tokens = 1000, .cache_write_tokens = 900});
+  EXPECT_DOUBLE_EQ(egress.spent(noon)->today, 1000 * 10 / 1e6);
+}
+
 TEST_F(Spending, AWaitingRequestPaysThePresentPrice) {
   Egress egress(settings);
   const config::Cloud at_arrival = settings.cloud[0];
