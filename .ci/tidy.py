@@ -10,12 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 
-def sources_of(entry: dict[str, str], build: Path) -> list[Path]:
+def sources_of(file: Path, build: Path) -> list[Path]:
     """A file that the build wrote, for a batch or for the host twin, only includes sources."""
-    file = Path(entry["file"])
     if build not in file.parents:
         return [file]
-    return [Path(path) for path in re.findall(r'^#include "(.*)"', file.read_text(), re.M)]
+    included = re.findall(r'^#include "(.*)"', file.read_text(), re.M)
+    return [source for path in included for source in sources_of(Path(path), build)]
 
 
 def tidy(command: list[str], sources: list[Path], joined: Path) -> bool:
@@ -42,7 +42,7 @@ def main(build: Path) -> int:
     # Clang cannot read nvcc's flags. The host twin's build gives the same kernels as plain C++.
     entries = json.loads((build / "compile_commands.json").read_text())
     batches = [
-        (shlex.split(entry["command"]), sources_of(entry, build))
+        (shlex.split(entry["command"]), sources_of(Path(entry["file"]), build))
         for entry in entries
         if "nvcc" not in entry["command"].split()[0]
     ]
