@@ -40,8 +40,10 @@ add_executable(peer_check_twin ${PROJECT_SOURCE_DIR}/engines/common/cuda/peer_ch
 target_link_libraries(peer_check_twin PRIVATE headgate_cuda_on_twin)
 headgate_use_twin(peer_check_twin)
 
-# Linked first, it gives a program the twin's cards in place of the machine's.
-headgate_library(cuda_twin_module SOURCES ${here}/twin/module.cpp USES headgate_cuda_on_twin)
+# It gives a program the twin's cards in place of the machine's. From an archive, it would be taken
+# only by a program that calls it directly.
+add_library(headgate_cuda_twin_module OBJECT ${here}/twin/module.cpp)
+target_link_libraries(headgate_cuda_twin_module PUBLIC headgate_cuda_on_twin)
 target_compile_definitions(headgate_cuda_twin_module
                            PUBLIC HEADGATE_TWIN_PEER_CHECK="$<TARGET_FILE:peer_check_twin>")
 add_dependencies(headgate_cuda_twin_module peer_check_twin)
