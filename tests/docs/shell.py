@@ -22,7 +22,7 @@ def lines(text):
 
 
 def bare(words):
-    """Without the variables and the `sudo` or `systemd-run` before it, and the redirections after it."""
+    """Without the variables, `sudo` or `systemd-run` before it, and the redirections after it."""
     words = list(itertools.dropwhile(ASSIGNMENT.match, words))
     if words[:1] == ["sudo"]:
         return bare(words[3:] if words[1:2] == ["-u"] else words[1:])
