@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <map>
 #include <set>
 
 #include "engines/common/cpu/device.h"
@@ -227,6 +228,24 @@ Plan plan_for_cards(const Planner& planner, std::string_view wish, Cards cards) 
   return {chosen.engines, text};
 }
 
+using Engines = std::vector<const config::Engine*>;
+
+// Of any set of them that can be loaded at once. Two rivals of one engine may be such a set.
+double most_host_cache(const Engines& engines, std::map<Engines, double>& known) {
+  if (engines.empty()) {
+    return 0;
+  }
+  if (const auto found = known.find(engines); found != known.end()) {
+    return found->second;
+  }
+  const config::Engine& first = *engines.front();
+  Engines rest(engines.begin() + 1, engines.end());
+  const double without = most_host_cache(rest, known);
+  std::erase_if(rest, [&](const auto* other) { return config::take_turns(first, *other); });
+  const double with = first.settings.host_cache.value_or(0) + most_host_cache(rest, known);
+  return known[engines] = std::max(with, without);
+}
+
 }  // namespace
 
 const engine::Policy& policy_of(EngineType type) {
@@ -248,18 +267,16 @@ engine::EngineOptions options_of(const config::Engine& engine) {
 }
 
 void check_host_caches(const std::vector<config::Engine>& engines, std::size_t free_host_bytes) {
-  const auto size = [](const config::Engine& entry) {
-    return entry.settings.host_cache.value_or(0);
-  };
-  std::vector<config::Engine> left = engines;
-  double total = 0;
-  while (!left.empty()) {
-    std::ranges::iter_swap(std::ranges::max_element(left, {}, size), left.end() - 1);
-    const config::Engine largest = std::move(left.back());
-    left.pop_back();
-    total += size(largest);
-    std::erase_if(left, [&](const auto& other) { return config::take_turns(largest, other); });
+  Engines caching;
+  for (const config::Engine& entry : engines) {
+    if (entry.settings.host_cache.value_or(0) > 0) {
+      caching.push_back(&entry);
+    }
   }
+  // With a card's engines side by side, the search meets few different sets.
+  std::ranges::sort(caching, {}, &config::Engine::devices);
+  std::map<Engines, double> known;
+  const double total = most_host_cache(caching, known);
   if (total > free_host_bytes) {
     throw engine::DoesNotFit(fmt::format(
         "the engines' host caches take {:.1f} GB together, and {:.1f} GB of memory is free. "

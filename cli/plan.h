@@ -41,7 +41,7 @@ engine::MemoryPlan plan_engine(const config::Engine& entry, const engine::Progra
                                int sharers = 1);
 
 // Engines start together, so each would find room for its own host cache. Those that take turns
-// never hold theirs at once, and the largest of them counts. Throws engine::DoesNotFit.
+// never hold theirs at once. Throws engine::DoesNotFit.
 void check_host_caches(const std::vector<config::Engine>& engines, std::size_t free_host_bytes);
 
 std::string device_of(const engine::Card& card);  // "cuda:0"

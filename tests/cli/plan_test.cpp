@@ -130,5 +130,32 @@ TEST(Plan, CardsThatAreAllTooSmallAreAnErrorAndNotASlowSurprise) {
               testing::ThrowsMessage<engine::DoesNotFit>(HasSubstr("--cpu")));
 }
 
+config::Engine caching(std::vector<std::string> devices, std::size_t gibibytes) {
+  return {.devices = std::move(devices), .settings = {.host_cache = gibibytes * gibibyte}};
+}
+
+void expect_caches_take(const std::vector<config::Engine>& engines, std::size_t gibibytes) {
+  EXPECT_NO_THROW(check_host_caches(engines, gibibytes * gibibyte));
+  EXPECT_THROW(check_host_caches(engines, gibibytes * gibibyte - 1), engine::DoesNotFit);
+}
+
+TEST(HostCaches, TheLargestSetThatCanBeLoadedAtOnceCounts) {
+  for (const auto& [joined, most] : {std::pair{10, 16}, {20, 20}}) {
+    expect_caches_take(
+        {caching({"cuda:0", "cuda:1"}, joined), caching({"cuda:0"}, 8), caching({"cuda:1"}, 8)},
+        most);
+  }
+}
+
+TEST(HostCaches, ManyModelsOnManyCardsCountOneForEachCard) {
+  std::vector<config::Engine> engines;
+  for (std::size_t gibibytes = 1; gibibytes <= 20; ++gibibytes) {
+    for (int ordinal = 0; ordinal < 16; ++ordinal) {
+      engines.push_back(caching({device_of(card(ordinal, 24))}, gibibytes));
+    }
+  }
+  expect_caches_take(engines, std::size_t{16} * 20);
+}
+
 }  // namespace
 }  // namespace headgate::cli
