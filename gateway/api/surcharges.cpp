@@ -34,7 +34,8 @@ const Keys cache_marks{"cache_control", "prompt_cache_breakpoint", "prompt_cache
 
 // A call's input and a schema are only text to the model, whatever their members are named.
 bool is_only_text(std::string_view key) {
-  return key == "input" || key == "input_schema" || key == "parameters" || key == "schema";
+  return key == "input" || key == "arguments" || key == "input_examples" || key == "input_schema" ||
+         key == "parameters" || key == "schema";
 }
 
 // A file or an image, where a few bytes can stand for many tokens.

@@ -125,6 +125,12 @@ TEST(UpstreamRequest, ItAsksForACacheOnlyIfAMarkLeaves) {
   EXPECT_FALSE(asks(hello(messages, "'cache_control':{'ttl':'12h'}")));  // which is translated
   EXPECT_FALSE(asks(hello(chat, R"('tools':[{'function':{'name':'f',
       'parameters':{'properties':{'cache_control':{'ttl':'12h'}}}}}])")));
+  EXPECT_FALSE(asks(parse(chat, R"({'messages':[{'role':'assistant','tool_calls':[{'id':'a',
+      'function':{'name':'f','arguments':{'cache_control':{'ttl':300}}}}]},
+      {'role':'tool','tool_call_id':'a','content':'b'}]})")));
+  const Request examples = hello(messages, R"('tools':[{'name':'f','input_schema':{},
+      'input_examples':[{'cache_control':{'ttl':300}}]}])");
+  EXPECT_FALSE(obstacle(examples, {Flavour::anthropic, "", true}));
 }
 
 TEST(UpstreamRequest, AMemberWhoseKeyComesAgainDoesNotLeave) {
