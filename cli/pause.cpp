@@ -68,6 +68,10 @@ std::string what_is_freed(const Field& engine, const Field& status) {
     return fmt::format("it has left {}, but {} may still be there", fmt::join(cards, " and "),
                        fmt::join(others, " and "));
   }
+  if (!status["caller"]["all_models"].is_true()) {
+    return fmt::format("it has left {}, but this key does not see other models' engines",
+                       fmt::join(cards, " and "));
+  }
   return fmt::format("{} {} free", fmt::join(cards, " and "), cards.size() > 1 ? "are" : "is");
 }
 

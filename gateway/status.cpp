@@ -23,7 +23,8 @@ class Document {
     json_.object().set("version", HEADGATE_VERSION);
     number("time", unix_now_);
     json_.set("uptime_seconds", static_cast<std::int64_t>(unix_now_) - services_.started);
-    json_.object("caller").set_or_null("name", caller_.name).set("admin", caller_.admin).end();
+    json_.object("caller").set_or_null("name", caller_.name).set("admin", caller_.admin);
+    json_.set("all_models", caller_.models.empty()).end();
     models();
     json_.array("engines");
     for (const router::EngineId id : fleet_.engines()) {

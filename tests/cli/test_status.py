@@ -51,6 +51,24 @@ def test_pause_waits_for_the_stream_and_the_process_and_resume_for_the_engine(
         assert re.search(r"chat +quick .* completed", headgate("status").stdout)
 
 
+def test_pause_calls_a_card_free_only_if_it_sees_that_all_have_left(
+    build, tmp_path, real_model, headgate, monkeypatch
+):
+    config = {
+        "engines": [
+            engine(name, real_model, model=name, devices=["cuda:0"], on_demand=True)
+            for name in "ab"
+        ],
+        "keys": [{"name": "k", "key_env": "NARROW", "admin": True, "models": ["a"]}],
+    }
+    monkeypatch.setenv("NARROW", "narrow-key")
+    with Gateway(build, tmp_path, config, key="narrow-key") as gateway:
+        gateway.wait_healthy()
+        assert "does not see other models' engines" in headgate("pause", "--key-env=NARROW").stdout
+        assert "left cuda:0, but b may still be there" in headgate("pause", "a").stdout
+        assert "b is paused: cuda:0 is free" in headgate("pause", "b").stdout
+
+
 def test_its_user_needs_no_key_and_a_key_that_is_given_has_only_its_own_rights(keyed, headgate):
     assert json.loads(headgate("status", "--json").stdout)["caller"]["admin"]
     assert headgate("pause", "--no-wait").stdout == "Asked far to pause.\n"

@@ -89,7 +89,7 @@ def test_a_key_that_is_no_admin_sees_only_what_is_its_own(house):
     theirs, own = house.ask(model="sky").id, house.ask(extra_headers=GUEST).id
     ended(house, own)
     guest, owner = house.status(GUEST), house.status()
-    assert guest["caller"] == {"name": "guest", "admin": False}
+    assert guest["caller"] == {"name": "guest", "admin": False, "all_models": False}
     assert [request["id"] for request in guest["requests"]] == [own]
     assert {own, theirs} <= {request["id"] for request in owner["requests"]}
     assert [engine["name"] for engine in guest["engines"]] == [MODEL]
