@@ -43,7 +43,7 @@ TokenEngine::TokenEngine(std::unique_ptr<Link> link, Observer observer)
                 .released = observer_.released});
 }
 
-// It lives as long as the gateway, and a tokenizer with its cache can take 100 MB.
+// It lives as long as the gateway, and a tokenizer with its cache is large.
 void TokenEngine::stop() {
   link_->stop();
   if (paused_) {
