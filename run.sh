@@ -33,7 +33,7 @@ build_packages=(g++ cmake ninja-build pkgconf ca-certificates
 deb_packages=(dpkg-dev file)
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev libsimde-dev
   "libboost-context$boost-dev" python3-venv iproute2 "${deb_packages[@]}" chromium curl git systemd)
-lint_packages=(git clang-format-22 clang-tidy-22)
+lint_packages=(git clang-format-22 clang-tidy-22 libclang-rt-22-dev) # the last, for its headers
 full_packages=(clang-22 libclang-rt-22-dev debootstrap lintian)
 
 all_architectures='80;86;89;90;120'
