@@ -193,12 +193,12 @@ run_pytest() {
   (cd "$root" && "$venv/bin/pytest" -q "$@")
 }
 
-# run_tests MARKER_EXPRESSION
+# run_tests MARKER_EXPRESSION SECONDS. A test that takes so long hangs: the run ends, and says where.
 run_tests() {
   install_promtool
   compile "$build" all
   run_ctest "$build"
-  run_pytest -m "$1"
+  run_pytest -m "$1" -o faulthandler_timeout="$2" -o faulthandler_exit_on_timeout=true
 }
 
 # compile_sanitized LABEL. Only the gateway is built a third time, for the thread sanitizer.
@@ -239,7 +239,7 @@ check() {
   set +m
   trap "kill -- -$! 2>/dev/null || true" EXIT
   lint
-  run_tests "not full"
+  run_tests "not full" 600
   wait
   trap - EXIT
   sanitize sanitize
@@ -255,14 +255,14 @@ case "${1:-} ${2:-}" in
   "package ") package ;;
   "test ")
     configure_tests
-    run_tests "not full"
+    run_tests "not full" 600
     ;;
   "test --full")
     configure_tests "${full_packages[@]}"
     install_python requirements-full.txt
     install_server HEADGATE_LLAMA_SERVER llama.cpp 9222 llama-server
     install_server HEADGATE_OLLAMA ollama 0.24.0 ollama
-    run_tests ""
+    run_tests "" 5400
     sanitize sanitize-full
     "$root/tests/fuzz/run.sh" 20
     ;;

@@ -211,14 +211,18 @@ def test_a_reload_during_the_first_load_waits_for_it(build, server, tmp_path):
     os.mkfifo(file := tmp_path / "config.yaml")
     command = [build / "headgate", "serve", "--listen", "127.0.0.1:0", "--config", file]
     env = {**os.environ, "XDG_STATE_HOME": str(tmp_path)}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as process:
+    with (log := tmp_path / "log").open("w") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, env=env)
+    try:
         with file.open("w") as pipe:  # opens once the gateway reads
             file.unlink()
             file.write_text(text("second"))
             process.send_signal(signal.SIGHUP)
             pipe.write(text("first"))
-        assert any("engine second is up" in line for line in process.stderr)
+        wait_until(lambda: process.poll() is not None or "engine second is up" in log.read_text())
+    finally:
         process.terminate()
+    assert process.wait(60) == 0, log.read_text()
 
 
 def test_sigterm_lets_a_stream_finish_and_takes_no_new_request(build, server, tmp_path):
