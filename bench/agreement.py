@@ -2,7 +2,8 @@
 
 Run it with a Python that has guidellm 0.8. It serves MODEL on all cores but one, and keeps that one
 for the generators, or GuideLLM's own work would slow the server that it times. They take turns with
-the same lengths and streams. It exits with 1 if a figure differs by more than 5%.
+the same lengths and streams. It exits with 1 if a figure differs by more than 5%, as it is or with
+each tool's taken over the server's own for the same requests. The machine's drift moves the first.
 """
 
 import argparse
@@ -22,6 +23,8 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 TOLERANCE = 0.05
@@ -35,7 +38,15 @@ FIGURES = {
     "output, tok/s": ("output_rate", 1, "output_tokens_per_second"),
 }
 
+LOGGED = r"\[([\d :.-]+)\] .* output={} .* first_token=([\d.]+)s total=([\d.]+)s"
+
 Figures = dict[str, float]
+
+
+@dataclass
+class Turn:
+    tool: Figures
+    server: Figures
 
 
 class Incomplete(Exception):
@@ -116,7 +127,8 @@ def run_guidellm(options: argparse.Namespace, url: str, streams: int) -> tuple[F
 
 def run_headgate(
     options: argparse.Namespace, url: str, streams: int, prompt: int, file: Path
-) -> Figures:
+) -> tuple[Figures, int]:
+    """Also gives the prompt tokens that the server had cached: the template's first."""
     command = [options.headgate, "bench", "concurrency", "--url", url, "--json", file]
     command += [f"--concurrency={streams}", f"--requests={streams * options.requests}"]
     command += [f"--prompt={prompt}", f"--output={options.output}", "--warmups=0", "--runs=1"]
@@ -126,24 +138,51 @@ def run_headgate(
     if done.returncode != 0:
         sys.exit(f"headgate bench failed:\n{done.stdout}")
     figures = json.loads(file.read_text())["servers"][0]["rows"][0]["figures"]
-    return {name: figures[ours]["median"] * unit for name, (ours, unit, _) in FIGURES.items()}
+    own = {name: figures[ours]["median"] * unit for name, (ours, unit, _) in FIGURES.items()}
+    return own, round(figures["cached"]["median"] * prompt)
 
 
-def judge(streams: int, turns: list[tuple[Figures, Figures]]) -> bool:
-    """Ratios are taken turn by turn, so that a drift in the machine's speed cancels out."""
+def logged(options: argparse.Namespace, log: Path, streams: int) -> Figures:
+    """The figures of the last turn, by the server's clock."""
+    time.sleep(0.05)  # a line follows its reply
+    lines = re.findall(LOGGED.format(options.output), log.read_text())
+    ends, firsts, totals = zip(
+        *(
+            (datetime.fromisoformat(end).timestamp(), float(first), float(total))
+            for end, first, total in lines[-streams * options.requests :]
+        ),
+        strict=True,
+    )
+    first = statistics.mean(firsts)
+    per_token = (statistics.mean(totals) - first) / (options.output - 1)
+    span = max(ends) - min(end - total for end, total in zip(ends, totals, strict=True))
+    values = [1000 * first, 1000 * per_token, len(ends) * options.output / span]
+    return dict(zip(FIGURES, values, strict=True))
+
+
+def judge(streams: int, turns: list[tuple[Turn, Turn]]) -> bool:
+    """Ratios are taken turn by turn, so that a slow drift in the machine's speed cancels out."""
     if len(turns) < LEAST_TURNS:
         print(f"{streams:7}  only {len(turns)} turns were complete")
         return False
     agrees = True
     for name in FIGURES:
-        ours, theirs = ([turn[side][name] for turn in turns] for side in (0, 1))
+        ours, theirs = ([turn[side].tool[name] for turn in turns] for side in (0, 1))
         ratios = [above / below for above, below in zip(ours, theirs, strict=True)]
         ratio = statistics.median(ratios)
-        near = abs(ratio - 1) <= TOLERANCE
-        agrees &= near
+        steadied = statistics.median(
+            (above.tool[name] / above.server[name]) / (below.tool[name] / below.server[name])
+            for above, below in turns
+        )
+        verdict = "agrees"
+        if abs(steadied - 1) > TOLERANCE:
+            verdict = "THE TOOLS DIFFER"
+        elif abs(ratio - 1) > TOLERANCE:
+            verdict = "THE SERVER VARIED"
+        agrees &= verdict == "agrees"
         print(
             f"{streams:7}  {name:16}{statistics.median(ours):9.1f}{statistics.median(theirs):10.1f}"
-            f"{ratio:8.3f}  {'agrees ' if near else 'DIFFERS'}",
+            f"{ratio:8.3f}{steadied:10.3f}  {verdict:18}",
             *(f"{one:.2f}" for one in ratios),
         )
     return agrees
@@ -157,10 +196,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--streams", type=int, nargs="+", default=[1, 3])
     parser.add_argument("--requests", type=int, default=2, help="of each stream, in a turn")
-    # Shorter prompts share a step if they arrive within a millisecond, as ours do and its do not.
-    parser.add_argument("--prompt", type=int, default=512)
+    # Prompts that are shorter than a step share it if they arrive within a millisecond, as ours do
+    # and GuideLLM's do not. Its prompts have a longer template, so near 1,024 their class differs.
+    parser.add_argument("--prompt", type=int, default=1100)
     parser.add_argument("--output", type=int, default=24)
-    parser.add_argument("--seconds", type=int, default=70, help="after which no turn starts")
+    parser.add_argument("--seconds", type=int, default=420, help="after which no turn starts")
     options = parser.parse_args()
     options.tokenizer = options.tokenizer or options.model
     return options
@@ -173,25 +213,30 @@ def main() -> int:
     if not server_cores:
         sys.exit("it takes two cores")
     load_guidellm(own_core, set(server_cores))
-    turns: dict[int, list[tuple[Figures, Figures]]] = {streams: [] for streams in options.streams}
+    turns: dict[int, list[tuple[Turn, Turn]]] = {streams: [] for streams in options.streams}
     with (
         tempfile.TemporaryDirectory() as folder,
         serving(options, Path(folder), set(server_cores)) as url,
     ):
         os.sched_setaffinity(0, {own_core})
-        file = Path(folder) / "results.json"
+        file, log = Path(folder, "results.json"), Path(folder, "log")
+        cached = 0
         with contextlib.suppress(Incomplete):  # a warm-up
-            run_headgate(options, url, max(options.streams), options.prompt, file)
+            _, cached = run_headgate(options, url, max(options.streams), options.prompt, file)
         for number in itertools.count():
             if number >= LEAST_TURNS and time.monotonic() > deadline:
                 break
             for streams, own in turns.items():
                 try:
-                    theirs, prompt = run_guidellm(options, url, streams)
-                    own.append((run_headgate(options, url, streams, prompt, file), theirs))
+                    theirs, computed = run_guidellm(options, url, streams)
+                    their_turn = Turn(theirs, logged(options, log, streams))
+                    ours, cached = run_headgate(options, url, streams, computed + cached, file)
+                    own.append((Turn(ours, logged(options, log, streams)), their_turn))
                 except Incomplete as error:
                     print(f"a turn is left out: {error}")
-    print("streams  figure           headgate  GuideLLM   ratio          by turn")
+    print(
+        "streams  figure           headgate  GuideLLM   ratio  steadied                     by turn"
+    )
     verdicts = [judge(streams, own) for streams, own in turns.items()]
     return 0 if all(verdicts) else 1
 
