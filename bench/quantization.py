@@ -24,6 +24,7 @@ ROOT = Path(__file__).parent.parent
 CONTEXT = 512
 SCORED = slice(CONTEXT // 2, CONTEXT - 1)  # the positions of each chunk that llama.cpp saves
 DEPTH = 16  # it saves no logit further than this below the largest, so ours are raised alike
+ROWS = 16  # from 32 on, a build with BLAS multiplies in F32, and not by its own kernels
 ALLOWED_RATIO = 1.1
 
 Floats = npt.NDArray[np.float32]
@@ -35,18 +36,8 @@ def run_llama_cpp(program: Path, model: Path, text: str) -> tuple[Tokens, Floats
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "text"), Path(folder, "saved")
         source.write_text(text, encoding="utf-8")
-        flags = [
-            "-m",
-            model,
-            "-f",
-            source,
-            "-c",
-            CONTEXT,
-            "-b",
-            CONTEXT,
-            "--save-all-logits",
-            target,
-        ]
+        sizes = ["-c", CONTEXT, "-b", CONTEXT, "-ub", ROWS]
+        flags = ["-m", model, "-f", source, *sizes, "--save-all-logits", target]
         result = subprocess.run([program, *map(str, flags)], capture_output=True, text=True)
         if result.returncode != 0 or not target.exists():
             sys.exit(result.stderr)
